@@ -1,0 +1,89 @@
+/// Generates one backend's module: its `Stream` and `Event` types and its get and set functions.
+///
+/// `provider` is a `static` [`Provider`](crate::backend::Provider). The [guide](crate::guide::adding_a_device)
+/// has a whole example.
+#[macro_export]
+macro_rules! stream_api {
+    (name: $name:literal, provider: $provider:path $(,)?) => {
+        /// The backend's name.
+        pub const NAME: &str = $name;
+
+        /// Ties this module's types to its backend.
+        #[derive(Clone, Copy, Debug)]
+        pub enum Kind {}
+
+        impl $crate::typed::Kind for Kind {
+            #[inline]
+            fn provider() -> &'static $crate::backend::Provider {
+                &$provider
+            }
+        }
+
+        /// A stream of this backend.
+        pub type Stream = $crate::typed::Stream<Kind>;
+        /// An event of this backend.
+        pub type Event = $crate::typed::Event<Kind>;
+
+        /// How many devices there are. Opens the backend, or says why it cannot be opened.
+        pub fn device_count() -> $crate::Result<usize> {
+            $crate::typed::calls::device_count::<Kind>()
+        }
+
+        /// The device that the driver has current on this thread.
+        pub fn get_device() -> $crate::Result<$crate::Device> {
+            $crate::typed::calls::get_device::<Kind>()
+        }
+
+        /// Makes a device current on this thread.
+        pub fn set_device(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
+            $crate::typed::calls::set_device::<Kind>(device)
+        }
+
+        /// Makes a device current until the guard is dropped.
+        pub fn enter_device(device: impl $crate::typed::DeviceArg) -> $crate::Result<$crate::Guard> {
+            $crate::typed::calls::enter_device::<Kind>(device)
+        }
+
+        /// Waits for every stream of a device.
+        pub fn synchronize(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
+            $crate::typed::calls::synchronize::<Kind>(device)
+        }
+
+        /// A device's context.
+        pub fn context(
+            device: impl $crate::typed::DeviceArg,
+        ) -> $crate::Result<&'static $crate::DeviceContext> {
+            $crate::typed::calls::context::<Kind>(device)
+        }
+
+        /// A device's own stream: the null stream on a GPU.
+        pub fn default_stream(device: impl $crate::typed::DeviceArg) -> $crate::Result<Stream> {
+            $crate::typed::calls::default_stream(device)
+        }
+
+        /// A device's current stream on this thread.
+        #[inline]
+        pub fn get_current_stream(
+            device: impl $crate::typed::DeviceArg,
+        ) -> $crate::Result<$crate::Current<Stream>> {
+            $crate::typed::calls::get_current_stream(device)
+        }
+
+        /// Makes `stream` current for its device on this thread, and returns what was. Inside a scope, this
+        /// ends with that scope.
+        pub fn set_current_stream(stream: &Stream) -> $crate::Result<Stream> {
+            $crate::typed::calls::set_current_stream(stream)
+        }
+
+        /// Makes `stream` current for its device on every thread that has no setting of its own, and returns
+        /// the process's previous stream.
+        pub fn set_process_stream(stream: &Stream) -> $crate::Result<Stream> {
+            $crate::typed::calls::set_process_stream(stream)
+        }
+
+        /// Has this thread follow the process's stream again. Inside a scope, this ends with that scope.
+        pub fn clear_current_stream(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
+            $crate::typed::calls::clear_current_stream::<Kind>(device)
+        }
+    };
+}

@@ -1,0 +1,66 @@
+//! The threads that serve busy cpu streams. One that finds no stream for a while ends.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use super::queue::Queue;
+use crate::sync::{lock, wait};
+use crate::{Result, process};
+
+/// Past this many busy streams, the rest wait their turn, urgent ones first.
+const MAX_THREADS: usize = 4096;
+const LINGER: Duration = Duration::from_millis(100);
+
+struct Workers {
+    ready: VecDeque<Arc<Queue>>,
+    idle: usize,
+    total: usize,
+}
+
+static WORKERS: Mutex<Workers> = Mutex::new(Workers { ready: VecDeque::new(), idle: 0, total: 0 });
+static WORK_ARRIVED: Condvar = Condvar::new();
+
+/// Has a thread serve `queue`. Fails only if there is no thread at all and none can start.
+pub(super) fn schedule(queue: Arc<Queue>) -> Result<()> {
+    let mut workers = lock(&WORKERS);
+    if workers.ready.len() >= workers.idle && workers.total < MAX_THREADS {
+        match process::spawn("onestream-cpu", serve) {
+            Ok(()) => {
+                workers.total += 1;
+                workers.idle += 1;
+            }
+            Err(error) if workers.total == 0 => return Err(error),
+            Err(_) => {}
+        }
+    }
+    if queue.priority < 0 {
+        workers.ready.push_front(queue);
+    } else {
+        workers.ready.push_back(queue);
+    }
+    drop(workers);
+    WORK_ARRIVED.notify_one();
+    Ok(())
+}
+
+fn serve() {
+    let mut workers = lock(&WORKERS);
+    let mut lingered = false;
+    loop {
+        if let Some(queue) = workers.ready.pop_front() {
+            workers.idle -= 1;
+            drop(workers);
+            queue.serve();
+            workers = lock(&WORKERS);
+            workers.idle += 1;
+            lingered = false;
+        } else if lingered {
+            workers.idle -= 1;
+            workers.total -= 1;
+            return;
+        } else {
+            (workers, lingered) = wait(&WORK_ARRIVED, workers, LINGER);
+        }
+    }
+}

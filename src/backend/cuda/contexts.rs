@@ -1,0 +1,101 @@
+//! The primary context of each device, which the runtime API shares, and switching between contexts.
+#![allow(unsafe_code)]
+
+use cudarc::driver::sys::{CUcontext, CUdevice};
+
+use super::driver::relaxed;
+use crate::once::TryOnce;
+use crate::{Error, Result};
+
+pub(super) struct Contexts(Vec<(CUdevice, TryOnce<usize>)>);
+
+#[inline]
+pub(super) fn current() -> Result<usize> {
+    let mut context = std::ptr::null_mut();
+    cu!(cuCtxGetCurrent(&mut context)).map(|()| context as usize)
+}
+
+/// Makes `context` current, and returns what was.
+#[inline]
+pub(super) fn swap(context: usize) -> Result<usize> {
+    let before = current()?;
+    if before != context {
+        cu!(cuCtxSetCurrent(context as CUcontext))?;
+    }
+    Ok(before)
+}
+
+/// Puts a context back. A failure here must not strand the thread, so it is tried once more, blindly.
+#[inline]
+pub(super) fn restore(context: usize) -> Result<()> {
+    swap(context).map(drop).or_else(|_| cu!(cuCtxSetCurrent(context as CUcontext)))
+}
+
+#[inline]
+pub(super) fn inside<T>(context: usize, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let before = swap(context)?;
+    let result = body();
+    if before != context {
+        restore(before)?;
+    }
+    result
+}
+
+impl Contexts {
+    pub fn list() -> Result<Self> {
+        let mut count = 0;
+        cu!(cuDeviceGetCount(&mut count))?;
+        let devices = (0..count).map(|ordinal| {
+            let mut device = 0;
+            cu!(cuDeviceGet(&mut device, ordinal)).map(|()| (device, TryOnce::default()))
+        });
+        devices.collect::<Result<_>>().map(Self)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn handle(&self, device: usize) -> CUdevice {
+        self.0[device].0
+    }
+
+    /// `context`, or for 0 the device's primary one, which is retained for good on first use.
+    #[inline]
+    pub fn resolve(&self, device: usize, context: usize) -> Result<usize> {
+        if context != 0 {
+            return Ok(context);
+        }
+        let (handle, primary) = &self.0[device];
+        let retain = || {
+            let mut context = std::ptr::null_mut();
+            relaxed(|| cu!(cuDevicePrimaryCtxRetain(&mut context, *handle))).map(|()| context as usize)
+        };
+        primary.get_or_try(retain).copied()
+    }
+
+    pub fn is_started(&self, device: usize) -> Result<bool> {
+        let (mut flags, mut active) = (0, 0);
+        cu!(cuDevicePrimaryCtxGetState(self.handle(device), &mut flags, &mut active)).map(|()| active != 0)
+    }
+
+    /// The device of `context`, and 0 if it is the primary one or else the context. Starts none.
+    #[inline]
+    pub fn locate(&self, context: usize) -> Result<(usize, usize)> {
+        match self.0.iter().position(|(_, primary)| primary.get() == Some(&context)) {
+            Some(device) => Ok((device, 0)),
+            None => self.locate_unknown(context),
+        }
+    }
+
+    #[cold]
+    fn locate_unknown(&self, context: usize) -> Result<(usize, usize)> {
+        let mut handle = 0;
+        inside(context, || cu!(cuCtxGetDevice(&mut handle)))?;
+        let device = self.0.iter().position(|(known, _)| *known == handle);
+        let device = device
+            .ok_or_else(|| Error::invalid("the context is on a device that the driver does not list"))?;
+        let primary = self.is_started(device)? && self.resolve(device, 0)? == context;
+        Ok((device, if primary { 0 } else { context }))
+    }
+}

@@ -1,0 +1,287 @@
+//! The cuda backend, on cudarc's `sys` layer. Its safe layer rebinds the thread's context and leaves it so.
+#![allow(unsafe_code)]
+
+#[macro_use]
+pub(crate) mod driver;
+mod contexts;
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use contexts::Contexts;
+use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstreamCaptureStatus};
+use driver::{Driver, check, readiness, relaxed};
+
+use super::host_calls::{self, HostCalls};
+use super::loader::{self, PER_THREAD};
+use super::{
+    Adopted, Backend, Capabilities, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind,
+    PriorityRange, RawEvent, RawStream,
+};
+use crate::Result;
+
+struct Cuda {
+    driver: &'static Driver,
+    contexts: Contexts,
+    calls: Arc<HostCalls>,
+}
+
+pub(crate) fn open() -> Result<Box<dyn Backend>> {
+    let driver = driver::load()?;
+    cu!(cuInit(0))?;
+    Ok(Box::new(Cuda { driver, contexts: Contexts::list()?, calls: Arc::default() }))
+}
+
+/// Makes sure that cudarc can load the driver, in a copy of the crate whose backend is another copy's.
+pub(crate) fn check_loadable() -> Result<()> {
+    driver::load().map(drop)
+}
+
+impl Cuda {
+    #[inline]
+    fn inside<T>(&self, device: usize, context: usize, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        contexts::inside(self.contexts.resolve(device, context)?, body)
+    }
+
+    /// For calls that a created stream answers in any context, and a default stream only in its own.
+    #[inline]
+    fn on<T>(&self, stream: RawStream, body: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
+        if stream.handle > PER_THREAD { body(stream.handle as _) } else { self.within(stream, body) }
+    }
+
+    #[inline]
+    fn within<T>(&self, stream: RawStream, body: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
+        self.inside(stream.device, stream.context, || body(stream.handle as _))
+    }
+}
+
+// SAFETY: the driver keeps stream order and reports completion truly.
+unsafe impl Backend for Cuda {
+    fn describe(&self) -> Result<Description> {
+        let capabilities = Capabilities {
+            separate_streams: true,
+            query: true,
+            stream_wait: true,
+            host_work: true,
+            async_copy: true,
+            blocking_streams: true,
+            timing_events: true,
+            blocking_events: true,
+            interprocess_events: true,
+            capture: true,
+            prompt_release: true,
+            ..Capabilities::default()
+        };
+        Ok(Description::new(self.driver.path.to_string_lossy(), self.contexts.len(), capabilities))
+    }
+
+    fn current_device(&self) -> Result<usize> {
+        match contexts::current()? {
+            0 => Ok(0),
+            context => self.contexts.locate(context).map(|(device, _)| device),
+        }
+    }
+
+    fn switch_device(&self, device: usize, context: usize) -> Result<usize> {
+        contexts::swap(self.contexts.resolve(device, context)?)
+    }
+
+    fn restore_device(&self, saved: usize) -> Result<()> {
+        contexts::restore(saved)
+    }
+
+    fn device_is_started(&self, device: usize) -> Result<bool> {
+        self.contexts.is_started(device)
+    }
+
+    fn device_name(&self, device: usize) -> Result<String> {
+        let mut name = [0; 256];
+        cu!(cuDeviceGetName(name.as_mut_ptr(), 255, self.contexts.handle(device)))?;
+        // SAFETY: the last byte is still 0.
+        Ok(unsafe { loader::text_or(name.as_ptr(), "") })
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        let mut info = MemoryInfo { total: 0, free: 0 };
+        self.inside(device, 0, || relaxed(|| cu!(cuMemGetInfo_v2(&mut info.free, &mut info.total))))?;
+        Ok(info)
+    }
+
+    fn priority_range(&self, device: usize) -> Result<PriorityRange> {
+        let mut range = PriorityRange { least: 0, greatest: 0 };
+        self.inside(device, 0, || cu!(cuCtxGetStreamPriorityRange(&mut range.least, &mut range.greatest)))?;
+        Ok(range)
+    }
+
+    fn synchronize_device(&self, device: usize) -> Result<()> {
+        self.inside(device, 0, || relaxed(|| cu!(cuCtxSynchronize())))
+    }
+
+    fn create_stream(&self, device: usize, priority: i32, blocking: bool) -> Result<RawStream> {
+        let flags = if blocking { 0 } else { sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32 };
+        let mut handle = null_mut();
+        self.inside(device, 0, || cu!(cuStreamCreateWithPriority(&mut handle, flags, priority)))?;
+        Ok(RawStream::new(device, handle as usize))
+    }
+
+    unsafe fn adopt_stream(&self, device: usize, handle: usize) -> Result<Adopted> {
+        if let Some(reserved) = loader::screen_handle(device, handle)? {
+            return Ok(reserved);
+        }
+        // Only these two are safe on a capturing stream; asking its device, flags or id ruins the capture.
+        let (mut context, mut priority) = (null_mut(), 0);
+        cu!(cuStreamGetCtx(handle as _, &mut context))?;
+        contexts::inside(context as usize, || cu!(cuStreamGetPriority(handle as _, &mut priority)))?;
+        let (device, context) = self.contexts.locate(context as usize)?;
+        Ok(Adopted::new(RawStream { context, ..RawStream::new(device, handle) }, priority))
+    }
+
+    fn destroy_stream(&self, stream: RawStream) -> Result<()> {
+        self.calls.forget(stream);
+        self.within(stream, |handle| cu!(cuStreamDestroy_v2(handle)))
+    }
+
+    fn query_stream(&self, stream: RawStream) -> Result<bool> {
+        let done = self
+            .on(stream, |handle| relaxed(|| readiness(cu_status!(cuStreamQuery(handle)), "cuStreamQuery")))?;
+        self.calls.report(stream, u64::MAX).map(|()| done)
+    }
+
+    fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
+        self.on(stream, |handle| relaxed(|| cu!(cuStreamSynchronize(handle))))?;
+        self.calls.report(stream, u64::MAX)
+    }
+
+    fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+        self.on(stream, |handle| cu!(cuStreamWaitEvent(handle, event.handle as _, 0)))
+    }
+
+    fn enqueue(&self, stream: RawStream, work: HostWork) -> Result<()> {
+        self.within(stream, |handle| {
+            self.calls.launch(stream, work, |data| cu!(cuLaunchHostFunc(handle, Some(host_calls::run), data)))
+        })
+    }
+
+    fn work_mark(&self, _: RawStream) -> Result<u64> {
+        Ok(self.calls.mark())
+    }
+
+    fn take_failure(&self, stream: RawStream, mark: u64) -> Result<()> {
+        self.calls.report(stream, mark)
+    }
+
+    fn create_event(&self, stream: RawStream, flags: EventFlags) -> Result<RawEvent> {
+        let bit = |set: bool, flag: CUevent_flags| if set { flag as u32 } else { 0 };
+        let bits = bit(!flags.timing, CUevent_flags::CU_EVENT_DISABLE_TIMING)
+            | bit(flags.blocking, CUevent_flags::CU_EVENT_BLOCKING_SYNC)
+            | bit(flags.interprocess, CUevent_flags::CU_EVENT_INTERPROCESS);
+        let mut handle = null_mut();
+        self.within(stream, |_| cu!(cuEventCreate(&mut handle, bits)))?;
+        Ok(RawEvent::new(stream, handle as usize))
+    }
+
+    fn destroy_event(&self, event: RawEvent) -> Result<()> {
+        self.inside(event.device, event.context, || cu!(cuEventDestroy_v2(event.handle as _)))
+    }
+
+    fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
+        self.on(stream, |handle| cu!(cuEventRecord(event.handle as _, handle)))
+    }
+
+    fn query_event(&self, event: RawEvent) -> Result<bool> {
+        relaxed(|| readiness(cu_status!(cuEventQuery(event.handle as _)), "cuEventQuery"))
+    }
+
+    fn synchronize_event(&self, event: RawEvent) -> Result<()> {
+        relaxed(|| cu!(cuEventSynchronize(event.handle as _)))
+    }
+
+    fn elapsed_ms(&self, start: RawEvent, end: RawEvent) -> Result<f64> {
+        let mut elapsed = 0.0;
+        // SAFETY: both events are live, and `elapsed` is a local.
+        let ask = || unsafe { (self.driver.elapsed_time)(&mut elapsed, start.handle as _, end.handle as _) };
+        self.inside(start.device, start.context, || relaxed(|| check({ ask }(), "cuEventElapsedTime")))?;
+        Ok(elapsed.into())
+    }
+
+    fn allocate(&self, device: usize, kind: MemoryKind, len: usize) -> Result<usize> {
+        let (mut on_device, mut on_host) = (0, null_mut());
+        self.inside(device, 0, || {
+            relaxed(|| match kind {
+                MemoryKind::Device => cu!(cuMemAlloc_v2(&mut on_device, len)).map(|()| on_device as usize),
+                MemoryKind::Host => cu!(cuMemHostAlloc(&mut on_host, len, sys::CU_MEMHOSTALLOC_PORTABLE))
+                    .map(|()| on_host as usize),
+            })
+        })
+    }
+
+    unsafe fn free(&self, device: usize, kind: MemoryKind, address: usize, _: usize) -> Result<()> {
+        self.inside(device, 0, || {
+            relaxed(|| match kind {
+                MemoryKind::Device => cu!(cuMemFree_v2(address as _)),
+                MemoryKind::Host => cu!(cuMemFreeHost(address as _)),
+            })
+        })
+    }
+
+    unsafe fn copy(
+        &self,
+        stream: RawStream,
+        direction: Direction,
+        to: usize,
+        from: usize,
+        len: usize,
+    ) -> Result<()> {
+        self.within(stream, |handle| match direction {
+            Direction::ToDevice => cu!(cuMemcpyHtoDAsync_v2(to as _, from as _, len, handle)),
+            Direction::ToHost => cu!(cuMemcpyDtoHAsync_v2(to as _, from as _, len, handle)),
+            Direction::OnDevice => cu!(cuMemcpyDtoDAsync_v2(to as _, from as _, len, handle)),
+        })
+    }
+
+    unsafe fn fill(&self, stream: RawStream, to: usize, value: u8, len: usize) -> Result<()> {
+        self.within(stream, |handle| cu!(cuMemsetD8Async(to as _, value, len, handle)))
+    }
+
+    fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+        let mut state = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        self.on(stream, |handle| match cu_status!(cuStreamIsCapturing(handle, &mut state)) {
+            // The default stream, while a blocking stream captures.
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
+            other => check(other, "cuStreamIsCapturing")
+                .map(|()| state != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+        })
+    }
+
+    fn capture_id(&self, stream: RawStream) -> Result<u64> {
+        let (mut state, mut id, none) = (0, 0, null_mut());
+        self.on(stream, |handle| {
+            // SAFETY: the stream is live, and the last three outputs are optional.
+            let status = unsafe { (self.driver.capture_info)(handle, &mut state, &mut id, none, none, none) };
+            check(status, "cuStreamGetCaptureInfo").map(|()| id)
+        })
+    }
+
+    fn begin_capture(&self, stream: RawStream) -> Result<()> {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        self.within(stream, |handle| cu!(cuStreamBeginCapture_v2(handle, mode)))
+    }
+
+    fn end_capture(&self, stream: RawStream) -> Result<usize> {
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        self.within(stream, |handle| {
+            cu!(cuStreamEndCapture(handle, &mut graph))?;
+            let made = relaxed(|| cu!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)));
+            cu_status!(cuGraphDestroy(graph));
+            made.map(|()| executable as usize)
+        })
+    }
+
+    fn launch_graph(&self, graph: usize, stream: RawStream) -> Result<()> {
+        self.within(stream, |handle| cu!(cuGraphLaunch(graph as _, handle)))
+    }
+
+    fn destroy_graph(&self, graph: usize, stream: RawStream) -> Result<()> {
+        self.within(stream, |_| relaxed(|| cu!(cuGraphExecDestroy(graph as _))))
+    }
+}

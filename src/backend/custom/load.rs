@@ -1,0 +1,189 @@
+//! From a file to a running plugin, and back at exit.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::plugin::Plugin;
+use crate::backend::{Backend, loader};
+use crate::sync::lock;
+use crate::sys::plugin::{self as sys, C_DeviceInterface, CustomRuntimeParams};
+use crate::{Error, Result, loaded, process};
+
+/// A plugin accepts the call if either size is the one that it was built with. These two suit 2.6 to 3.3.
+const PARAMS_SIZE: usize = 96;
+const INTERFACE_SIZE: usize = 912;
+/// Plugins clear and fill the structs by their own sizes, so each gets far more room than that.
+const ROOM_WORDS: usize = 1024;
+const MAX_DEVICES: usize = 1024;
+
+pub(crate) fn refusal(file: &Path, cause: impl Display) -> Error {
+    Error::unavailable(format!("{}: {cause}", file.display())).during("custom", "load")
+}
+
+/// A plugin that has filled its table, and has not been initialized.
+pub(crate) struct Candidate {
+    file: PathBuf,
+    device_type: String,
+    product: String,
+    table: C_DeviceInterface,
+    /// Someone else in the process loaded it first, so its start and end are theirs.
+    shared: bool,
+}
+
+impl Candidate {
+    pub fn open(file: &Path) -> Result<Self> {
+        let shared =
+            loaded::libraries().iter().any(|loaded| loaded.canonicalize().is_ok_and(|loaded| loaded == file));
+        let library = loader::open(file).map_err(|reason| {
+            match reason.contains("undefined symbol") || reason.contains("libp") {
+                true => refusal(
+                    file,
+                    format!("it has unresolved symbols ({reason}): if it links Paddle, import paddle first"),
+                ),
+                false => {
+                    refusal(file, format!("it did not load as a shared library ({reason}): check the file"))
+                }
+            }
+        })?;
+        // SAFETY: the bindings describe a plugin, and an absent entry point is checked next.
+        let library = unsafe { sys::Library::from_library(library) }.map_err(|cause| refusal(file, cause))?;
+        let init = library
+            .InitPlugin
+            .map_err(|_| refusal(file, "it has no InitPlugin, so it is no device plugin: remove it"))?;
+
+        let (mut params, mut interface) = (vec![0_usize; ROOM_WORDS], vec![0_usize; ROOM_WORDS]);
+        let (params, interface) = (
+            params.as_mut_ptr().cast::<CustomRuntimeParams>(),
+            interface.as_mut_ptr().cast::<C_DeviceInterface>(),
+        );
+        // Paddle 2.6 passes buffers for the names, which its plugins copy into instead of pointing elsewhere.
+        let (mut type_buffer, mut product_buffer) = ([0; 256], [0; 256]);
+        // SAFETY: the buffers are zeroed and oversized, all zeros is a valid value of both structs, and the
+        // plugin leaves each name a C string or null.
+        let (version, device_type, product, table) = unsafe {
+            ((*params).size, (*interface).size, (*params).interface) =
+                (PARAMS_SIZE, INTERFACE_SIZE, interface);
+            ((*params).device_type, (*params).sub_device_type) =
+                (type_buffer.as_mut_ptr(), product_buffer.as_mut_ptr());
+            init(params);
+            let text = |name: *mut std::ffi::c_char| {
+                if name.is_null() {
+                    String::new()
+                } else {
+                    CStr::from_ptr(name).to_string_lossy().into_owned()
+                }
+            };
+            ((*params).version, text((*params).device_type), text((*params).sub_device_type), *interface)
+        };
+        if device_type.is_empty() {
+            return Err(refusal(
+                file,
+                "it refused our ABI version and named no device type: build it for Paddle 2.6 to 3.3",
+            ));
+        }
+        if (version.major, version.minor) != (0, 1) {
+            let (major, minor, patch) = (version.major, version.minor, version.patch);
+            return Err(refusal(
+                file,
+                format!(
+                    "its ABI version is {major}.{minor}.{patch}, not 0.1: build it for Paddle 2.6 to 3.3"
+                ),
+            ));
+        }
+        macro_rules! absent {
+            ($($entry:ident)*) => { [$(table.$entry.is_none().then_some(stringify!($entry))),*] };
+        }
+        let absent = absent!(set_device get_device create_event record_event destroy_event synchronize_event
+            device_memory_allocate device_memory_deallocate get_device_count get_device_list);
+        let absent: Vec<_> = absent.into_iter().flatten().collect();
+        if !absent.is_empty() {
+            return Err(refusal(
+                file,
+                format!("it lacks the required entries {}: have InitPlugin set them", absent.join(", ")),
+            ));
+        }
+        Ok(Self { file: file.to_owned(), device_type, product, table, shared })
+    }
+
+    pub fn device_type(&self) -> &str {
+        &self.device_type
+    }
+
+    pub fn start(self) -> Result<&'static dyn Backend> {
+        let mut plugin =
+            Plugin::new(self.table, self.device_type, self.product, self.file.display().to_string());
+        let initialized = optional!(plugin.initialize()).unwrap_or(Ok(()));
+        // Some vendors refuse a second initialize; listing the devices shows whether the first one holds.
+        let ids = match initialized {
+            Err(error) if !self.shared || !paddle_is_loaded() => Err(error),
+            _ => list_devices(&plugin),
+        };
+        plugin.set_devices(ids?, &self.file)?;
+        let plugin: &'static Plugin = Box::leak(Box::new(plugin));
+        if !self.shared {
+            lock(&TO_FINALIZE).push(plugin);
+            // SAFETY: the handler does not unwind. It runs before the plugin's own destructors.
+            unsafe { libc::atexit(finalize_latest) };
+        }
+        Ok(plugin)
+    }
+}
+
+fn list_devices(plugin: &Plugin) -> Result<Vec<usize>> {
+    let mut count = 0;
+    required!(plugin.get_device_count(&mut count))?;
+    if count > MAX_DEVICES {
+        let message = format!(
+            "{} reports {count} devices, and the limit is {MAX_DEVICES}: mend its get_device_count",
+            plugin.file
+        );
+        return Err(Error::new(crate::ErrorKind::LimitExceeded, message).during("custom", "load"));
+    }
+    // Ordinals stand where a plugin leaves the list unwritten.
+    let mut ids: Vec<usize> = (0..MAX_DEVICES).collect();
+    required!(plugin.get_device_list(ids.as_mut_ptr()))?;
+    ids.truncate(count);
+    Ok(ids)
+}
+
+fn paddle_is_loaded() -> bool {
+    loaded::library("libpaddle").is_some()
+}
+
+static TO_FINALIZE: Mutex<Vec<&'static Plugin>> = Mutex::new(Vec::new());
+
+extern "C" fn finalize_latest() {
+    // Paddle finalizes the plugins that it loaded, and may have done so already.
+    if process::forked() || paddle_is_loaded() {
+        return;
+    }
+    process::stop_helpers();
+    if let Some(plugin) = lock(&TO_FINALIZE).pop() {
+        plugin.finalize();
+    }
+}
+
+/// Counts the threads inside a plugin, so that it is never finalized under one.
+#[derive(Default)]
+pub(super) struct Door(AtomicUsize);
+
+const CLOSED: usize = 1 << (usize::BITS - 1);
+
+impl Door {
+    #[inline]
+    pub fn pass<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
+        let open = self.0.fetch_add(1, Ordering::Acquire) & CLOSED == 0;
+        let result = open.then(body);
+        self.0.fetch_sub(1, Ordering::Release);
+        result
+    }
+
+    /// Succeeds only if nobody is inside.
+    pub fn close(&self) -> bool {
+        self.0.compare_exchange(0, CLOSED, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    }
+}

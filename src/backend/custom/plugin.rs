@@ -1,0 +1,188 @@
+//! A running plugin: its statuses, its devices, and which of them is current.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::load::{Door, refusal};
+use crate::backend::RawStream;
+use crate::backend::host_calls::HostCalls;
+use crate::once::TryOnce;
+use crate::sync::lock;
+use crate::sys::plugin::{self as sys, C_Device, C_Device_st, C_DeviceInterface, C_Status};
+use crate::{Error, ErrorKind, Result};
+
+thread_local! {
+    /// One bit for each plugin on which this thread has chosen a device, so its default no longer applies.
+    static HAS_CHOSEN: Cell<u128> = const { Cell::new(0) };
+}
+
+pub(super) struct Plugin {
+    pub table: C_DeviceInterface,
+    pub name: String,
+    pub product: String,
+    pub file: String,
+    pub door: Door,
+    pub calls: Arc<HostCalls>,
+    /// Live streams that were made here. Handles may repeat, so each has a number as its `state`.
+    pub streams: Mutex<HashSet<RawStream>>,
+    pub next_stream: AtomicUsize,
+    /// Each device's argument for the plugin, and whether `init_device` has run.
+    devices: Vec<(C_Device_st, TryOnce<()>)>,
+    default_device: usize,
+    bit: u128,
+}
+
+// SAFETY: the table's only raw pointers are padding, and Paddle too calls plugins from any thread.
+unsafe impl Send for Plugin {}
+// SAFETY: as above.
+unsafe impl Sync for Plugin {}
+
+impl Plugin {
+    pub fn new(table: C_DeviceInterface, name: String, product: String, file: String) -> Self {
+        static NEXT_BIT: AtomicU32 = AtomicU32::new(0);
+        let bit = 1_u128.rotate_left(NEXT_BIT.fetch_add(1, Ordering::Relaxed));
+        let (door, calls, streams, next_stream, devices) = Default::default();
+        Self {
+            table,
+            name,
+            product,
+            file,
+            door,
+            calls,
+            streams,
+            next_stream,
+            devices,
+            default_device: 0,
+            bit,
+        }
+    }
+
+    pub fn set_devices(&mut self, ids: Vec<usize>, file: &Path) -> Result<()> {
+        if ids.is_empty() {
+            return Err(refusal(file, "it loaded but found no device: check the vendor's driver"));
+        }
+        let variable = format!("FLAGS_selected_{}s", self.name);
+        let selected = std::env::var(&variable).unwrap_or_default();
+        if let Some(first) = selected.split(',').next().map(str::trim).filter(|first| !first.is_empty()) {
+            let position = ids.iter().position(|id| first.parse() == Ok(*id));
+            let wrong = || {
+                refusal(
+                    file,
+                    format!(
+                        "{variable} is {selected:?}, but its devices are {ids:?}: start the list with one of those"
+                    ),
+                )
+            };
+            self.default_device = position.ok_or_else(wrong)?;
+        }
+        self.devices = ids.into_iter().map(|id| (C_Device_st { id: id as _ }, TryOnce::default())).collect();
+        Ok(())
+    }
+
+    pub fn device_count(&self) -> usize {
+        self.devices.len()
+    }
+
+    /// A pointer that stays valid, since a plugin may keep it for a callback. Only `get_device` writes to one.
+    pub fn device(&self, index: usize) -> C_Device {
+        (&raw const self.devices[index].0).cast_mut()
+    }
+
+    /// `None` if the plugin has been finalized.
+    pub fn check(&self, status: Option<C_Status>, entry: &str) -> Result<()> {
+        let name = match status {
+            Some(sys::C_SUCCESS | sys::C_WARNING) => return Ok(()),
+            None => {
+                return Err(Error::state("the process is exiting, and the plugin is finalized")
+                    .during(&self.name, entry));
+            }
+            Some(sys::C_FAILED) => "C_FAILED",
+            Some(sys::C_ERROR) => "C_ERROR",
+            Some(sys::C_INTERNAL_ERROR) => "C_INTERNAL_ERROR",
+            Some(_) => "unnamed",
+        };
+        let exhausted = status == Some(sys::C_FAILED) && entry.ends_with("_allocate");
+        let (kind, advice) = if exhausted {
+            (ErrorKind::OutOfMemory, "ask for less memory")
+        } else {
+            (ErrorKind::Plugin, "see the vendor's log")
+        };
+        let error = Error::new(kind, format!("{entry} failed in {}: {advice}", self.file));
+        Err(error.with_status(status.unwrap_or_default().into(), name).during(&self.name, entry))
+    }
+
+    /// Vendors answer a query with a warning or with `C_FAILED` for "not yet". Anything worse is an error.
+    pub fn readiness(&self, status: Option<C_Status>, entry: &str) -> Result<bool> {
+        if matches!(status, Some(sys::C_WARNING | sys::C_FAILED)) {
+            Ok(false)
+        } else {
+            self.check(status, entry).map(|()| true)
+        }
+    }
+
+    /// The plugin's own current device.
+    fn selected(&self) -> Result<usize> {
+        let mut device = self.devices[0].0;
+        required!(self.get_device(&raw mut device))?;
+        Ok(self.devices.iter().position(|(known, _)| known.id == device.id).unwrap_or(0))
+    }
+
+    /// A plugin starts every thread on its first device, where `FLAGS_selected_<type>s` names the default.
+    pub fn current(&self) -> Result<usize> {
+        let selected = self.selected()?;
+        Ok(if selected == 0 && HAS_CHOSEN.get() & self.bit == 0 { self.default_device } else { selected })
+    }
+
+    /// Returns the device from before, and in the lowest bit whether the thread had chosen it.
+    pub fn switch(&self, index: usize) -> Result<usize> {
+        let saved = self.selected()? << 1 | usize::from(HAS_CHOSEN.get() & self.bit != 0);
+        let device = self.device(index);
+        let started = required!(self.set_device(device)).and_then(|()| {
+            self.devices[index].1.get_or_try(|| optional!(self.init_device(device)).unwrap_or(Ok(())))
+        });
+        started.inspect_err(|_| drop(self.restore(saved)))?;
+        HAS_CHOSEN.set(HAS_CHOSEN.get() | self.bit);
+        Ok(saved)
+    }
+
+    pub fn restore(&self, saved: usize) -> Result<()> {
+        HAS_CHOSEN.set(HAS_CHOSEN.get() & !self.bit | if saved & 1 == 1 { self.bit } else { 0 });
+        if self.selected().is_ok_and(|selected| selected == saved >> 1) {
+            return Ok(());
+        }
+        // A failure here must not strand the thread, so it is tried once more.
+        let select = || required!(self.set_device(self.device(saved >> 1)));
+        select().or_else(|_| select())
+    }
+
+    /// Runs `body` with device `index` current.
+    pub fn on<T>(&self, index: usize, body: impl FnOnce(C_Device) -> Result<T>) -> Result<T> {
+        let saved = self.switch(index)?;
+        let result = body(self.device(index));
+        self.restore(saved).and(result)
+    }
+
+    /// Ends the plugin, unless it is in use: finalizing under running work could hang or crash the exit.
+    pub fn finalize(&self) {
+        let started: Vec<_> =
+            (0..self.devices.len()).filter(|index| self.devices[*index].1.get().is_some()).collect();
+        let mut streams: Vec<_> = started.iter().map(|index| RawStream::new(*index, 0)).collect();
+        streams.extend(lock(&self.streams).iter());
+        let idle = |stream: &RawStream| !self.can_query() || self.stream_is_done(*stream).unwrap_or(false);
+        if !(self.calls.none_pending() && streams.iter().all(idle) && self.door.close()) {
+            return;
+        }
+        // SAFETY: nobody is in the plugin or can enter it, and this is the order that Paddle ends one in.
+        unsafe {
+            for device in started.into_iter().map(|index| self.device(index)) {
+                self.table.set_device.inspect(|set_device| _ = set_device(device));
+                self.table.deinit_device.inspect(|deinit_device| _ = deinit_device(device));
+            }
+            self.table.finalize.inspect(|finalize| _ = finalize());
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Host work on its way through a backend.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::{Error, ErrorKind, Result, process};
+
+/// A closure to run in stream order. Running it never unwinds: a panic comes back as an error.
+pub struct HostWork(pub(crate) Callback);
+
+/// The argument says whether the thread is inside a driver's callback.
+pub(crate) type Callback = Box<dyn FnOnce(bool) -> Result<()> + Send>;
+
+impl HostWork {
+    pub(crate) fn new(work: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
+        Self(Box::new(move |in_driver| {
+            let run = || catch_unwind(AssertUnwindSafe(work));
+            let outcome = if in_driver { process::restricted(run) } else { run() };
+            outcome
+                .unwrap_or_else(|panic| Err(Error::from_panic(ErrorKind::WorkFailed, "queued work", panic)))
+        }))
+    }
+
+    /// Runs the work on a thread that may call the backend.
+    pub fn run(self) -> Result<()> {
+        (self.0)(false)
+    }
+
+    /// Runs the work inside a driver's callback. What it drops is released later, on another thread.
+    pub fn run_in_driver(self) -> Result<()> {
+        process::restricted(|| (self.0)(true))
+    }
+}
+
+impl std::fmt::Debug for HostWork {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("HostWork")
+    }
+}

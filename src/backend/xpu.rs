@@ -1,0 +1,107 @@
+//! The xpu backend: finding Kunlunxin's runtime, whose stream API is the CUDA runtime's.
+#![allow(unsafe_code)]
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::sys::{xpu as sys, xpurt};
+
+const USUAL_FOLDERS: [&str; 2] = ["/usr/local/xpu/so", "/usr/local/xre/so"];
+const REMEDY: &str = "install XRE 5 or later and add its folder to LD_LIBRARY_PATH, or set ONESTREAM_XPU_LIBRARY to its libcudart";
+
+struct Xpu {
+    api: sys::Library,
+    /// Absent only where the user named a runtime that has none beside it.
+    xpurt: Option<xpurt::Library>,
+    path: String,
+    count: usize,
+    calls: Arc<host_calls::HostCalls>,
+}
+
+/// The file in `folder` whose name starts with `stem`; the shortest, which is the usual link.
+fn file_in(folder: &Path, stem: &str) -> Option<PathBuf> {
+    let files = folder
+        .read_dir()
+        .ok()?
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(stem));
+    files
+        .map(|entry| entry.path())
+        .filter(|path| path.exists())
+        .min_by_key(|path| (path.as_os_str().len(), path.clone()))
+}
+
+/// NVIDIA's runtime has the same name and symbols, so only the one beside libxpurt is taken. A folder that
+/// holds both vendors' links is told apart by where libxpurt really is.
+fn find_runtime() -> Result<PathBuf> {
+    if let Some(named) = loader::variable("ONESTREAM_XPU_LIBRARY") {
+        return Ok(named);
+    }
+    let search_path = loader::variable("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders =
+        std::env::split_paths(&search_path).chain(loader::variable("XPU_PATH").map(|root| root.join("so")));
+    let folders: Vec<_> = folders
+        .chain(USUAL_FOLDERS.map(PathBuf::from))
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .collect();
+    let loaded = || crate::loaded::library("libxpurt.so");
+    let xpurt = loaded()
+        .or_else(|| folders.iter().find_map(|folder| file_in(folder, "libxpurt.so")))
+        .or_else(|| loader::open(Path::new("libxpurt.so")).ok().and_then(|_| loaded()));
+    let xpurt = xpurt.and_then(|file| file.canonicalize().ok());
+    let xpurt = xpurt.ok_or_else(|| {
+        Error::unavailable(format!("libxpurt.so is not on the library path or in {folders:?}: {REMEDY}"))
+    })?;
+    let runtime = xpurt.parent().and_then(|folder| file_in(folder, "libcudart.so"));
+    runtime.ok_or_else(|| {
+        Error::unavailable(format!("{} has no libcudart.so beside it: {REMEDY}", xpurt.display()))
+    })
+}
+
+pub(crate) fn open() -> Result<Box<dyn Backend>> {
+    let unusable = |cause: libloading::Error| Error::unavailable(cause.to_string());
+    let runtime = find_runtime()?;
+    // libxpurt first: the runtime needs it, and its folder may not be on the library path.
+    let beside = runtime.parent().and_then(|folder| file_in(folder, "libxpurt.so"));
+    let xpurt = beside.map(|file| loader::first("libxpurt", vec![file], REMEDY)).transpose()?;
+    let (library, path) = loader::first("the XPU runtime", vec![runtime], REMEDY)?;
+    // SAFETY: the bindings describe these libraries.
+    let (api, xpurt) = unsafe {
+        (sys::Library::from_library(library), xpurt.map(|(library, _)| xpurt::Library::from_library(library)))
+    };
+    let (api, xpurt) = (api.map_err(unusable)?, xpurt.transpose().map_err(unusable)?);
+    Ok(Box::new(
+        Xpu { api, xpurt, path: path.display().to_string(), count: 0, calls: Arc::default() }.start()?,
+    ))
+}
+
+impl Xpu {
+    /// The two libraries each keep a current device, and the vendor's kernels follow libxpurt's.
+    fn select(&self, device: c_int) -> Result<()> {
+        if let Some(Ok(set_device)) = self.xpurt.as_ref().map(|xpurt| &xpurt.xpu_set_device) {
+            // SAFETY: it takes only a number.
+            let status = unsafe { set_device(device) };
+            if status != 0 {
+                let error = Error::new(
+                    ErrorKind::Driver,
+                    format!("device {device} was refused: check XPU_VISIBLE_DEVICES"),
+                );
+                return Err(error.with_status(status.into(), "XPU error").during("xpu", "xpu_set_device"));
+            }
+        }
+        call!(self.cudaSetDevice(device))
+    }
+}
+
+fn can_capture(_: &sys::Library) -> bool {
+    false
+}
+
+runtime_api! {
+    impl Xpu as "xpu", prefix cuda, host memory cudaHostAlloc / cudaFreeHost, capture can_capture;
+
+    fn device_name(&self, device: usize) -> Result<String> {
+        // The product name is only in a struct whose layout differs between releases.
+        Ok(format!("XPU {device}"))
+    }
+}

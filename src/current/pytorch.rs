@@ -1,0 +1,131 @@
+//! PyTorch, through its stable C symbols: no link to libtorch, and no GIL.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::frameworks::{self, Framework, Traits};
+use crate::backend::HostWork;
+use crate::runtime::{host, registry};
+use crate::{Device, Error, ErrorKind, Result, Stream, loaded};
+
+const NAME: &str = "torch";
+const LIBRARIES: [(&str, &str); 2] = [("libtorch_cuda.so", "cuda"), ("libtorch_hip.so", "hip")];
+
+struct PyTorch {
+    get: unsafe extern "C" fn(i32, *mut *mut c_void) -> i32,
+    create_guard: unsafe extern "C" fn(*mut c_void, i32, *mut *mut c_void) -> i32,
+    delete_guard: unsafe extern "C" fn(*mut c_void) -> i32,
+    /// From 2.10.
+    set: Option<unsafe extern "C" fn(*mut c_void, i32) -> i32>,
+    /// Its first stream call starts a context on the thread's device, so that call must be steered.
+    warmed: AtomicBool,
+}
+
+/// Attaches the PyTorch that is loaded in this process. It is not loaded, and CUDA is not started, for this.
+pub fn attach_pytorch() -> Result<()> {
+    registry::note_use()?;
+    if let Some(host) = host::get() {
+        return host.attach_pytorch();
+    }
+    if frameworks::is_attached(NAME) {
+        return Ok(());
+    }
+    let found = LIBRARIES.iter().find_map(|(file, backend)| Some((loaded::library(file)?, backend)));
+    let (library, backend) = found.ok_or_else(|| {
+        Error::unavailable("neither libtorch_cuda.so nor libtorch_hip.so is loaded: import or link a GPU build of PyTorch first")
+    })?;
+    let missing = || {
+        Error::unavailable(format!(
+            "{} lacks the aoti_torch stream functions: use a later PyTorch",
+            library.display()
+        ))
+    };
+    // SAFETY: these are the signatures in PyTorch's stable C headers.
+    let pytorch = unsafe {
+        PyTorch {
+            get: loaded::function(&library, c"aoti_torch_get_current_cuda_stream").ok_or_else(missing)?,
+            create_guard: loaded::function(&library, c"aoti_torch_create_cuda_stream_guard")
+                .ok_or_else(missing)?,
+            delete_guard: loaded::function(&library, c"aoti_torch_delete_cuda_stream_guard")
+                .ok_or_else(missing)?,
+            set: loaded::function(&library, c"torch_set_current_cuda_stream"),
+            warmed: AtomicBool::new(false),
+        }
+    };
+    frameworks::attach(NAME, backend, Box::new(pytorch))
+}
+
+#[inline]
+fn check(status: i32, function: &str) -> Result<()> {
+    if status == 0 {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Framework,
+        format!("PyTorch's {function} failed: see what it logged, or detach torch"),
+    ))
+}
+
+fn index(device: Device) -> i32 {
+    device.index.unwrap_or(0) as i32
+}
+
+impl PyTorch {
+    #[inline]
+    fn ask(&self, device: Device) -> Result<usize> {
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: `raw` is a local.
+        check(unsafe { (self.get)(index(device), &mut raw) }, "get_current_cuda_stream")
+            .map(|()| raw as usize)
+    }
+
+    #[cold]
+    fn ask_first(&self, device: Device) -> Result<usize> {
+        let state = device.resolve()?;
+        // With no context there is no stream but the default.
+        if !state.runtime.callable()?.device_is_started(state.index)? {
+            return Ok(0);
+        }
+        state.while_current(0, || self.ask(device)).inspect(|_| self.warmed.store(true, Ordering::Relaxed))
+    }
+
+    /// Unlike a set by raw handle, a guard restores a `torch.Stream` that compares equal to the original.
+    fn guard(&self, stream: &Stream) -> Result<usize> {
+        let mut guard = std::ptr::null_mut();
+        // SAFETY: the stream is live, and is lent for good once this succeeds; `guard` is a local.
+        let status = unsafe { (self.create_guard)(stream.raw(), index(stream.device()), &mut guard) };
+        check(status, "create_cuda_stream_guard").map(|()| guard as usize)
+    }
+}
+
+// SAFETY: PyTorch never destroys its own streams, and whoever gives it an external one must keep that alive.
+unsafe impl Framework for PyTorch {
+    fn traits(&self) -> Result<Traits> {
+        Ok(Traits { rank: 0, ..Traits::REGISTERED })
+    }
+
+    fn current(&self, device: Device) -> Result<Option<usize>> {
+        if self.warmed.load(Ordering::Relaxed) { self.ask(device) } else { self.ask_first(device) }.map(Some)
+    }
+
+    fn set(&self, stream: Stream) -> Result<bool> {
+        match self.set {
+            // SAFETY: as in `guard`.
+            Some(set) => {
+                check(unsafe { set(stream.raw(), index(stream.device())) }, "set_current_cuda_stream")
+            }
+            // A guard that is never deleted is a set, at the cost of its few bytes.
+            None => self.guard(&stream).map(drop),
+        }
+        .map(|()| true)
+    }
+
+    fn enter(&self, stream: Stream) -> Result<Option<HostWork>> {
+        let (guard, delete_guard) = (self.guard(&stream)?, self.delete_guard);
+        // SAFETY: the guard is deleted once, on the thread that made it, since scopes stay on their thread.
+        Ok(Some(frameworks::undo(move || {
+            check(unsafe { delete_guard(guard as *mut c_void) }, "delete_cuda_stream_guard")
+        })))
+    }
+}
