@@ -110,7 +110,7 @@ impl Drop for Recording {
 impl Stream {
     /// Runs `body` with this stream current, and returns the work that it submits as a graph instead of
     /// running it. If `body` fails or panics, the capture ends and the stream can be used again.
-    pub fn capture<E: From<Error>>(&self, body: impl FnOnce() -> Result<(), E>) -> Result<Graph, E> {
+    pub fn capture(&self, body: impl FnOnce() -> Result<()>) -> Result<Graph> {
         let guard = self.enter()?;
         let mut recording = Recording::begin(self)?;
         body()?;

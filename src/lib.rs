@@ -116,6 +116,6 @@ pub mod __front {
     pub use crate::root::open;
     pub use crate::runtime::registry::{load_plugin, plugin_errors};
     pub use crate::runtime::{DeviceState, Runtime};
-    pub use crate::share::{CAPSULE_NAME, join_loaded, table};
+    pub use crate::share::{CAPSULE_NAME, holds_gil, join_loaded, table};
     pub use crate::stream::Owner;
 }

@@ -111,8 +111,8 @@ unsafe impl Framework for PyTorch {
 
     fn set(&self, stream: Stream) -> Result<bool> {
         match self.set {
-            // SAFETY: as in `guard`.
             Some(set) => {
+                // SAFETY: as in `guard`.
                 check(unsafe { set(stream.raw(), index(stream.device())) }, "set_current_cuda_stream")
             }
             // A guard that is never deleted is a set, at the cost of its few bytes.
@@ -123,8 +123,8 @@ unsafe impl Framework for PyTorch {
 
     fn enter(&self, stream: Stream) -> Result<Option<HostWork>> {
         let (guard, delete_guard) = (self.guard(&stream)?, self.delete_guard);
-        // SAFETY: the guard is deleted once, on the thread that made it, since scopes stay on their thread.
         Ok(Some(frameworks::undo(move || {
+            // SAFETY: the guard is deleted once, on the thread that made it, since scopes stay on their thread.
             check(unsafe { delete_guard(guard as *mut c_void) }, "delete_cuda_stream_guard")
         })))
     }

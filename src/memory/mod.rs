@@ -106,8 +106,8 @@ impl HostBuffer {
     /// Waits for the work that writes the buffer, and lends its bytes.
     pub fn read(&self) -> Result<Bytes<'_>> {
         let claim = self.block.claim_for_host(Access::Read)?;
-        // SAFETY: the bytes are initialized, no work writes them, and the claim keeps it so.
         Ok(Bytes {
+            // SAFETY: the bytes are initialized, no work writes them, and the claim keeps it so.
             bytes: unsafe { std::slice::from_raw_parts(self.address() as *const u8, self.len) },
             _claim: claim,
         })
@@ -116,8 +116,8 @@ impl HostBuffer {
     /// Waits for all work that uses the buffer, and lends its bytes to be changed.
     pub fn write(&mut self) -> Result<BytesMut<'_>> {
         let claim = self.block.claim_for_host(Access::Write)?;
-        // SAFETY: the bytes are initialized, no work uses them, and the claim keeps it so.
         Ok(BytesMut {
+            // SAFETY: the bytes are initialized, no work uses them, and the claim keeps it so.
             bytes: unsafe { std::slice::from_raw_parts_mut(self.address() as *mut u8, self.len) },
             _claim: claim,
         })

@@ -46,8 +46,8 @@ impl Stream {
         };
         let submit = || match direction {
             _ if len == 0 => Ok(()),
-            // SAFETY: the ranges are in two blocks, which `use_on` keeps alive and ordered.
             Some(direction) => {
+                // SAFETY: the ranges are in two blocks, which `use_on` keeps alive and ordered.
                 self.call("copy", |backend, raw| unsafe { backend.copy(raw, direction, target, source, len) })
             }
             // SAFETY: as above, and both are host memory.

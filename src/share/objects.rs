@@ -34,8 +34,11 @@ unsafe extern "C" fn retain(record: *mut c_void) {
 }
 
 unsafe extern "C" fn release(record: *mut c_void) {
-    // SAFETY: the caller gives its reference up.
-    let _ = crate::error::contain(|| Ok(unsafe { Arc::from_raw(record.cast::<Record>()) }).map(drop));
+    let _ = crate::error::contain(|| {
+        // SAFETY: the caller gives its reference up.
+        unsafe { Arc::decrement_strong_count(record.cast::<Record>()) };
+        Ok(())
+    });
 }
 
 impl Wire for Stream {
@@ -159,8 +162,8 @@ impl Wire for Source {
 
     unsafe fn receive(Pair(storage, Pair(home, address)): Self::C) -> Result<Self> {
         let source = SourceAbroad { _storage: Held(storage), home, address };
-        // SAFETY: at home, `address` is the box of `send`, which the storage keeps alive.
         Ok(if home == THIS_COPY.as_ptr() as usize {
+            // SAFETY: at home, `address` is the box of `send`, which the storage keeps alive.
             unsafe { (*(address as *const Source)).clone() }
         } else {
             Arc::new(source)

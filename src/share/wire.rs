@@ -151,8 +151,11 @@ pub(super) struct Boxed {
 impl Boxed {
     pub fn new<T>(value: T) -> Self {
         unsafe extern "C" fn release<T>(data: *mut c_void) {
-            // SAFETY: `data` is the box below, and is released once.
-            let _ = contain(|| Ok(unsafe { Box::from_raw(data.cast::<T>()) }).map(drop));
+            let _ = contain(|| {
+                // SAFETY: `data` is the box below, and is released once.
+                drop(unsafe { Box::from_raw(data.cast::<T>()) });
+                Ok(())
+            });
         }
         Self { data: Box::into_raw(Box::new(value)).cast(), release: release::<T> }
     }

@@ -34,6 +34,7 @@ type Latest = Mutex<Option<Arc<Marker>>>;
 struct Cpu {
     defaults: Vec<Arc<Queue>>,
     /// By handle, which is the address of the box.
+    #[expect(clippy::redundant_allocation, reason = "a handle must lead to an `Arc` without a lock")]
     created: Mutex<HashMap<usize, Box<Arc<Queue>>>>,
 }
 

@@ -57,7 +57,12 @@ impl Plugin {
     fn with_event<T>(&self, stream: RawStream, body: impl FnOnce(RawEvent) -> Result<T>) -> Result<T> {
         let event = self.create_event(stream, EventFlags::default())?;
         let result = self.record_event(event, stream).and_then(|()| body(event));
-        self.destroy_event(event).and(result)
+        self.discard(event).and(result)
+    }
+
+    /// Nobody else will destroy a passing event, so a failure gets a second try.
+    fn discard(&self, event: RawEvent) -> Result<()> {
+        self.destroy_event(event).inspect_err(|_| drop(self.destroy_event(event)))
     }
 
     fn stream_is_done(&self, stream: RawStream) -> Result<bool> {
@@ -152,7 +157,7 @@ unsafe impl Backend for Plugin {
         drop(streams);
         let waited = events.into_iter().map(|made| {
             let (event, recorded) = made?;
-            recorded.and_then(|()| self.synchronize_event(event)).and(self.destroy_event(event))
+            recorded.and_then(|()| self.synchronize_event(event)).and(self.discard(event))
         });
         waited.fold(Ok(()), Result::and)
     }

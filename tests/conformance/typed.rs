@@ -1,0 +1,75 @@
+//! The module that `stream_api!` generates for each backend.
+
+use crate::target::*;
+
+macro_rules! check_module {
+    ($module:ident, $t:ident) => {{
+        use onestream::$module::{self as api, Event, Stream};
+        let (a, b) = (
+            Stream::new($t.device)?,
+            Stream::builder().device($t.device).priority(onestream::Priority::HIGH).build()?,
+        );
+        assert!(api::device_count()? >= 1);
+        assert_eq!(api::set_current_stream(&a)?, api::default_stream($t.device)?);
+        assert_eq!(b.scope(|| api::get_current_stream($t.device).map(|current| current.id()))??, b.id());
+        assert_eq!(api::context($t.device)?.stream()?, a);
+        api::clear_current_stream($t.device)?;
+        let previous = api::set_process_stream(&b)?;
+        assert_eq!(api::set_process_stream(&previous)?, b);
+        let event = Event::new();
+        event.record(&a)?;
+        b.wait_event(&event)?;
+        api::synchronize($t.device)?;
+        assert_eq!(Event::builder().timing(true).build().is_ok(), $t.can.timing_events);
+
+        assert_eq!(Stream::try_from(onestream::Stream::from(a.clone()))?, a);
+        assert_eq!(Stream::new(None)?.device(), api::get_device()?);
+        assert_eq!(Stream::new(Some(0))?.device().index(), Some(0));
+        fails!(Stream::new(Some(99)), InvalidArgument, 99);
+        let other = if api::NAME == "cpu" { "cuda" } else { "cpu" };
+        fails!(api::context(other), InvalidArgument, api::NAME, other);
+        if other == "cpu" {
+            fails!(Stream::try_from(onestream::Stream::new("cpu")?), InvalidArgument, api::NAME, "cpu");
+        }
+    }};
+}
+
+cases! {
+    fn the_generated_module_works_on_the_shared_state(t) {
+        match t.name.as_str() {
+            "cpu" => check_module!(cpu, t),
+            #[cfg(feature = "cuda")]
+            "cuda" => check_module!(cuda, t),
+            #[cfg(feature = "hip")]
+            "hip" => check_module!(hip, t),
+            #[cfg(feature = "xpu")]
+            "xpu" => check_module!(xpu, t),
+            #[cfg(feature = "custom-device")]
+            _ => check_module!(custom, t),
+            #[cfg(not(feature = "custom-device"))]
+            other => panic!("{other} has no module"),
+        }
+    }
+
+    fn streams_go_both_ways_with_cudarc(t) {
+        need(t.name == "cuda", "is for cuda")?;
+        #[cfg(feature = "cuda")]
+        {
+            use onestream::cuda::Stream;
+            let ours = Stream::new(None)?;
+            let lent = ours.to_cudarc()?;
+            assert_eq!((lent.cu_stream().cast(), t.driver_output("CtxGetCurrent", &[])?), (ours.raw(), 0));
+            drop(ours);
+            t.context().release_unused()?;
+            lent.synchronize().unwrap();
+
+            let theirs = lent.context().new_stream().unwrap();
+            let (adopted, weak) = (Stream::from_cudarc(&theirs)?, std::sync::Arc::downgrade(&theirs));
+            drop(theirs);
+            adopted.synchronize()?;
+            assert_eq!(adopted.to_cudarc()?.cu_stream().cast(), adopted.raw());
+            drop(adopted);
+            assert_eq!(weak.strong_count(), 0);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+# Builds the test doubles and the example plugin into $(DEST).
+DEST ?= ../../target/doubles
+SHARED = -O1 -shared -fPIC -pthread -Wall -Wno-unused-function -I../../src/sys $(EXTRA)
+CXX_SHARED = $(CXX) -std=c++17 $(SHARED) -fno-gnu-unique
+
+all: $(addprefix $(DEST)/, cuda/libcuda.so hip/libamdhip64.so hip5/libamdhip64.so.5 xpu/libcudart.so \
+	xpu/libxpurt.so torch/libtorch_cuda.so plugins/full.so plugins/minimal.so plugins/typical.so \
+	example/libexample_plugin.so broken/unresolved.so)
+
+$(DEST)/cuda/libcuda.so: cuda.cc engine.h
+	mkdir -p $(@D) && $(CXX_SHARED) -Wl,-soname,libcuda.so $< -o $@
+$(DEST)/hip/libamdhip64.so: runtime.cc engine.h
+	mkdir -p $(@D) && $(CXX_SHARED) -DHIP $< -o $@
+$(DEST)/hip5/libamdhip64.so.5: runtime.cc engine.h
+	mkdir -p $(@D) && $(CXX_SHARED) -DHIP -DOLD $< -o $@
+$(DEST)/xpu/libcudart.so: runtime.cc engine.h
+	mkdir -p $(@D) && $(CXX_SHARED) $< -o $@
+$(DEST)/xpu/libxpurt.so: xpurt.c
+	mkdir -p $(@D) && $(CC) $(SHARED) $< -o $@
+$(DEST)/torch/libtorch_cuda.so: torch.cc
+	mkdir -p $(@D) && $(CXX_SHARED) $< -o $@
+$(DEST)/plugins/full.so: plugin.cc engine.h ../../src/sys/plugin.h
+	mkdir -p $(@D) && $(CXX_SHARED) $< -o $@ -ldl
+$(DEST)/plugins/minimal.so $(DEST)/plugins/typical.so: $(DEST)/plugins/full.so
+	cp $< $@
+$(DEST)/example/libexample_plugin.so: ../../examples/plugin/example_plugin.c ../../src/sys/plugin.h
+	mkdir -p $(@D) && $(CC) $(SHARED) $< -o $@
+$(DEST)/broken/unresolved.so:
+	mkdir -p $(@D) && echo 'void absent(void); void InitPlugin(void) { absent(); }' | $(CC) $(SHARED) -xc - -o $@

@@ -1,0 +1,71 @@
+// A double of libcuda. Device 0's and device 1's primary contexts exist only once they are retained.
+#include "engine.h"
+
+namespace {
+struct Context { int device; } primaries[DEVICES] = {{0}, {1}};
+thread_local Context *current;
+int current_device() { return current ? current->device : -1; }
+}  // namespace
+
+#define CONTEXT CALL; if (!current) return NO_CONTEXT
+#define STREAM(handle) Stream stream; TRY(find_stream(handle, current_device(), stream))
+#define EVENT(name, handle) Event *name; TRY(find_event(handle, name))
+
+EXPORT int cuInit(unsigned) { CALL; return getenv("DOUBLE_NO_DEVICE") ? 100 : OK; }
+EXPORT int cuGetErrorName(int status, const char **name) { return *name = error_name(status), OK; }
+EXPORT int cuGetErrorString(int, const char **text) { return *text = "the double failed", OK; }
+EXPORT int cuDeviceGetCount(int *count) { CALL; return *count = DEVICES, OK; }
+EXPORT int cuDeviceGet(int *device, int ordinal) { CALL; return *device = ordinal, OK; }
+EXPORT int cuDeviceGetName(char *name, int size, int) { CALL; return strncpy(name, "CUDA double", size), OK; }
+EXPORT int cuDeviceGetAttribute(int *value, int, int) { CALL; return *value = 0, OK; }
+EXPORT int cuDevicePrimaryCtxRetain(Context **context, int device) { CALL; return start_device(device), engine.counts["retains"]++, *context = &primaries[device], OK; }
+EXPORT int cuDevicePrimaryCtxRelease_v2(int) { CALL; return OK; }
+EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *, int *active) { CALL; return *active = engine.counts["started " + std::to_string(device)], OK; }
+EXPORT int cuCtxCreate_v2(Context **context, unsigned, int device) { CALL; return current = *context = new Context{device}, OK; }
+EXPORT int cuCtxDestroy_v2(Context *context) { CALL; return delete context, OK; }
+EXPORT int cuCtxGetCurrent(Context **context) { CALL; return *context = current, OK; }
+EXPORT int cuCtxSetCurrent(Context *context) { CALL; return current = context, OK; }
+EXPORT int cuCtxGetDevice(int *device) { CONTEXT; return *device = current->device, OK; }
+EXPORT int cuCtxSynchronize() { CONTEXT; return synchronize_device(lock, current->device); }
+EXPORT int cuCtxGetStreamPriorityRange(int *least, int *greatest) { CONTEXT; return *least = 0, *greatest = -5, OK; }
+
+EXPORT int cuStreamCreateWithPriority(void **handle, unsigned flags, int priority) { CONTEXT; return create_stream(handle, current->device, current, !flags, priority); }
+EXPORT int cuStreamCreate(void **handle, unsigned flags) { return cuStreamCreateWithPriority(handle, flags, 0); }
+EXPORT int cuStreamDestroy_v2(void *handle) { CALL; return destroy_stream(handle); }
+EXPORT int cuStreamGetCtx(void *handle, void **context) { CALL; STREAM(handle); return *context = stream->context, OK; }
+EXPORT int cuStreamGetPriority(void *handle, int *priority) { CALL; STREAM(handle); return *priority = stream->priority, OK; }
+EXPORT int cuStreamGetFlags(void *handle, unsigned *flags) { CALL; STREAM(handle); return *flags = !stream->blocking, not_capturing(stream); }
+EXPORT int cuStreamQuery(void *handle) { CALL; STREAM(handle); return query_stream(stream); }
+EXPORT int cuStreamSynchronize(void *handle) { CALL; STREAM(handle); return synchronize_stream(lock, stream); }
+EXPORT int cuStreamWaitEvent(void *handle, void *waited, unsigned) { CALL; STREAM(handle); EVENT(event, waited); return wait_event(stream, event); }
+EXPORT int cuLaunchHostFunc(void *handle, void (*work)(void *), void *data) { CONTEXT; STREAM(handle); return submit_host(stream, [=] { work(data); }); }
+
+EXPORT int cuEventCreate(void **handle, unsigned) { CONTEXT; return create_event(handle, current); }
+EXPORT int cuEventDestroy_v2(void *handle) { CALL; return destroy_event(handle); }
+EXPORT int cuEventRecord(void *recorded, void *handle) {
+  CALL; STREAM(handle); EVENT(event, recorded);
+  return event->context == (stream->context ? stream->context : current) ? record_event(event, stream) : misuse(BAD_HANDLE);
+}
+EXPORT int cuEventQuery(void *handle) { CALL; EVENT(event, handle); return query_event(event); }
+EXPORT int cuEventSynchronize(void *handle) { CALL; EVENT(event, handle); return synchronize_event(lock, event); }
+EXPORT int cuEventElapsedTime(float *ms, void *first, void *last) { CALL; EVENT(start, first); EVENT(end, last); return elapsed(ms, start, end); }
+
+EXPORT int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) { CONTEXT; return memory_info(free_bytes, total); }
+EXPORT int cuMemAlloc_v2(void **address, size_t size) { CONTEXT; return allocate(address, size); }
+EXPORT int cuMemHostAlloc(void **address, size_t size, unsigned) { return cuMemAlloc_v2(address, size); }
+EXPORT int cuMemFree_v2(void *address) { CONTEXT; return deallocate(address); }
+EXPORT int cuMemFreeHost(void *address) { return cuMemFree_v2(address); }
+EXPORT int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *handle) { CONTEXT; STREAM(handle); return copy(stream, to, from, size); }
+EXPORT int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *handle) { return cuMemcpyHtoDAsync_v2(to, from, size, handle); }
+EXPORT int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *handle) { return cuMemcpyHtoDAsync_v2(to, from, size, handle); }
+EXPORT int cuMemsetD8Async(void *to, unsigned char value, size_t size, void *handle) { CONTEXT; STREAM(handle); return fill(stream, to, value, size); }
+
+EXPORT int cuThreadExchangeStreamCaptureMode(int *mode) { return exchange_mode(mode); }
+EXPORT int cuStreamIsCapturing(void *handle, int *status) { CALL; STREAM(handle); return capture_info(stream, status, nullptr); }
+EXPORT int cuStreamGetCaptureInfo_v2(void *handle, int *status, unsigned long long *id, void *, void *, void *) { CALL; STREAM(handle); return capture_info(stream, status, id); }
+EXPORT int cuStreamBeginCapture_v2(void *handle, int mode) { CALL; STREAM(handle); return begin_capture(stream, mode); }
+EXPORT int cuStreamEndCapture(void *handle, void **graph) { CALL; STREAM(handle); return end_capture(stream, graph); }
+EXPORT int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long) { CONTEXT; return instantiate(executable, graph); }
+EXPORT int cuGraphLaunch(void *graph, void *handle) { CONTEXT; STREAM(handle); return launch_graph(graph, stream); }
+EXPORT int cuGraphDestroy(void *graph) { return destroy_graph(graph); }
+EXPORT int cuGraphExecDestroy(void *graph) { return destroy_graph(graph); }
