@@ -5,7 +5,8 @@ CXX_SHARED = $(CXX) -std=c++17 $(SHARED) -fno-gnu-unique
 
 all: $(addprefix $(DEST)/, cuda/libcuda.so hip/libamdhip64.so hip5/libamdhip64.so.5 xpu/libcudart.so \
 	xpu/libxpurt.so torch/libtorch_cuda.so plugins/full.so plugins/minimal.so plugins/typical.so \
-	example/libexample_plugin.so broken/unresolved.so)
+	example/libexample_plugin.so broken/unresolved.so broken/empty/libcuda.so broken/empty/libcudart.so \
+	rocm/lib/libamdhip64.so)
 
 $(DEST)/cuda/libcuda.so: cuda.cc engine.h
 	mkdir -p $(@D) && $(CXX_SHARED) -Wl,-soname,libcuda.so $< -o $@
@@ -27,3 +28,7 @@ $(DEST)/example/libexample_plugin.so: ../../examples/plugin/example_plugin.c ../
 	mkdir -p $(@D) && $(CC) $(SHARED) $< -o $@
 $(DEST)/broken/unresolved.so:
 	mkdir -p $(@D) && echo 'void absent(void); void InitPlugin(void) { absent(); }' | $(CC) $(SHARED) -xc - -o $@
+$(DEST)/broken/empty/%.so:
+	mkdir -p $(@D) && $(CC) $(SHARED) -Wl,-soname,$(@F) -xc /dev/null -o $@
+$(DEST)/rocm/lib/libamdhip64.so: $(DEST)/hip/libamdhip64.so
+	mkdir -p $(@D) && cp $< $@

@@ -1,0 +1,112 @@
+//! Streams.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::{Arc, OnceLock};
+
+use onestream::__front::{Owner, Runtime};
+use onestream::{Device, Event, Stream};
+
+use crate::devices::{Backend, index, resolve};
+use crate::status::{Out, check_flags, export, not_null, put};
+
+const BLOCKING: u32 = 1;
+
+type Callback = unsafe extern "C" fn(*mut c_void);
+
+/// Set only once the adoption has succeeded, so that a failure leaves the owner with the caller.
+#[derive(Default)]
+struct ForeignOwner(OnceLock<(Callback, usize)>);
+
+impl Drop for ForeignOwner {
+    fn drop(&mut self) {
+        // SAFETY: the header says that it is called once, on any thread.
+        self.0.get().inspect(|(release, owner)| unsafe { release(*owner as *mut c_void) });
+    }
+}
+
+export! {
+    fn onestream_stream_create(backend: Backend, device: i32, priority: i32, flags: u32, stream: Out<Box<Stream>>) {
+        not_null!(stream);
+        check_flags(flags, BLOCKING)?;
+        put(stream, Box::new(resolve(backend, device)?.new_stream(priority.into(), flags & BLOCKING != 0)?))
+    }
+
+    fn onestream_stream_adopt(backend: Backend, device: i32, raw: *mut c_void, owner: *mut c_void, release: Option<Callback>, stream: Out<Box<Stream>>) {
+        not_null!(stream);
+        let named = Device::new(resolve(backend, device)?.runtime().name(), usize::try_from(device).ok())?;
+        let foreign = Arc::<ForeignOwner>::default();
+        // SAFETY: the header asks for a stream that lives as long as its owner, or as long as it is used.
+        let adopted = unsafe { Stream::adopt(named, raw as usize, release.map(|_| Box::new(foreign.clone()) as Owner)) }?;
+        release.map(|release| foreign.0.set((release, owner as usize)));
+        put(stream, Box::new(adopted))
+    }
+
+    fn onestream_stream_clone(stream: Option<&Stream>, clone: Out<Box<Stream>>) {
+        not_null!(stream, clone);
+        put(clone, Box::new(stream.clone()))
+    }
+
+    fn onestream_stream_release(stream: Option<Box<Stream>>) {
+        not_null!(stream);
+        drop(stream);
+        Ok(())
+    }
+
+    fn onestream_stream_keep(stream: Option<&Stream>) {
+        not_null!(stream);
+        stream.lend()
+    }
+
+    fn onestream_stream_raw(stream: Option<&Stream>, raw: Out<*mut c_void>) {
+        not_null!(stream, raw);
+        put(raw, stream.raw())
+    }
+
+    fn onestream_stream_id(stream: Option<&Stream>, id: Out<u64>) {
+        not_null!(stream, id);
+        put(id, stream.id().get())
+    }
+
+    fn onestream_stream_device(stream: Option<&Stream>, backend: Out<&'static Runtime>, device: Out<i32>) {
+        not_null!(stream, backend, device);
+        put(backend, stream.state().runtime()).and(put(device, index(stream.device())))
+    }
+
+    fn onestream_stream_priority(stream: Option<&Stream>, priority: Out<i32>) {
+        not_null!(stream, priority);
+        put(priority, stream.priority())
+    }
+
+    fn onestream_stream_query(stream: Option<&Stream>, done: Out<bool>) {
+        not_null!(stream, done);
+        put(done, stream.query()?)
+    }
+
+    fn onestream_stream_is_capturing(stream: Option<&Stream>, capturing: Out<bool>) {
+        not_null!(stream, capturing);
+        put(capturing, stream.is_capturing()?)
+    }
+
+    fn onestream_stream_synchronize(stream: Option<&Stream>) {
+        not_null!(stream);
+        stream.synchronize()
+    }
+
+    fn onestream_stream_wait_stream(stream: Option<&Stream>, other: Option<&Stream>) {
+        not_null!(stream, other);
+        stream.wait_stream(other)
+    }
+
+    fn onestream_stream_wait_event(stream: Option<&Stream>, event: Option<&Event>) {
+        not_null!(stream, event);
+        stream.wait_event(event)
+    }
+
+    fn onestream_stream_enqueue(stream: Option<&Stream>, work: Option<Callback>, data: *mut c_void) {
+        not_null!(stream, work);
+        let data = data as usize;
+        // SAFETY: the caller asks for this call, on a thread of the stream's.
+        stream.enqueue(move || unsafe { work(data as *mut c_void) })
+    }
+}

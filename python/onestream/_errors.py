@@ -1,0 +1,86 @@
+"""Exceptions and warnings."""
+
+import warnings
+
+
+class Error(Exception):
+    """The base of onestream's exceptions. Each is also the built-in that one would catch."""
+
+    kind: str = ""
+    backend: str | None = None
+    operation: str | None = None
+    code: int | None = None
+    """The vendor's status."""
+    code_name: str | None = None
+
+
+class InvalidArgumentError(Error, ValueError):
+    """An argument is malformed, out of range, or belongs to another backend or device."""
+
+
+class UnavailableError(Error, RuntimeError):
+    """A backend's library, symbols or devices are missing."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The backend or framework cannot do this."""
+
+
+class DriverError(Error, RuntimeError):
+    """A vendor's driver reported a failure."""
+
+
+class PluginError(Error, OSError):
+    """A device plugin returned a failing status."""
+
+
+class CaptureError(Error, RuntimeError):
+    """The call would have ruined a graph capture, or the capture was ruined."""
+
+
+class StateError(Error, RuntimeError):
+    """The call cannot succeed now, here or in this process. `kind` says why."""
+
+
+class ScopeWarning(RuntimeWarning):
+    """`with` blocks overlap in a way that can put work on the wrong stream."""
+
+
+_CLASSES: dict[str, type[Error]] = {
+    "InvalidArgument": InvalidArgumentError,
+    "Unavailable": UnavailableError,
+    "Unsupported": UnsupportedError,
+    "Driver": DriverError,
+    "OutOfMemory": DriverError,
+    "Plugin": PluginError,
+    "Capturing": CaptureError,
+}
+
+
+def from_native(
+    kind: str,
+    message: str,
+    backend: str | None = None,
+    operation: str | None = None,
+    code: int | None = None,
+    code_name: str | None = None,
+) -> Error:
+    error = _CLASSES.get(kind, StateError)(message)
+    error.kind, error.backend, error.operation = kind, backend, operation
+    error.code, error.code_name = code, code_name
+    return error
+
+
+def warn_interleaved() -> None:
+    message = (
+        "this `with` interleaves with another task's or generator's on the same thread, so each can see the other's "
+        "stream: use `await stream.run(coro)`, or call onestream.isolate_tasks()"
+    )
+    warnings.warn(message, ScopeWarning, stacklevel=2)
+
+
+def warn_not_entered() -> None:
+    message = (
+        "this `with` is not open on this thread: leave it on the thread, and in the task, that entered it"
+    )
+    warnings.warn(message, ScopeWarning, stacklevel=2)

@@ -1,0 +1,51 @@
+"""Context managers beside `with stream:` itself."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from . import _native
+from ._foreign import as_stream
+from ._native import Graph, Stream
+
+
+def stream(stream: Any) -> contextlib.AbstractContextManager[Stream | None]:
+    """`with stream(s):` is `with s:` for any library's stream, and does nothing for None."""
+    return contextlib.nullcontext() if stream is None else as_stream(stream)
+
+
+class device:
+    """`with device(d):` makes a device current, and does nothing for None. It can be entered again."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = None if device is None else _native.resolve_device(device)
+
+    def __enter__(self) -> None:
+        if self._device is not None:
+            _native.enter_device(self._device, id(self))
+
+    def __exit__(self, *_: object) -> None:
+        if self._device is not None:
+            _native.leave_device(id(self))
+
+
+@contextlib.contextmanager
+def fork_join(side: Stream) -> Iterator[Stream]:
+    main = _native.current_stream(side.device)
+    side.wait_stream(main)
+    try:
+        with side:
+            yield side
+    finally:
+        main.wait_stream(side)
+
+
+@contextlib.contextmanager
+def capture(stream: Stream) -> Iterator[Graph]:
+    with stream:
+        graph, finished = Graph._begin(stream), False
+        try:
+            yield graph
+            finished = True
+        finally:
+            graph._end(finished)

@@ -1,0 +1,1 @@
+"""Other libraries' names, over onestream's state."""

@@ -1,0 +1,107 @@
+//! The `Event` class.
+
+use pyo3::prelude::*;
+
+use crate::devices::{self, Argument};
+use crate::errors::Raise;
+use crate::stream::{any_stream, refuse_pickle};
+use crate::tasks::Done;
+use crate::waits;
+
+/// A point in a stream's work. It takes its device from its first record, and is complete until then.
+#[pyclass(frozen, weakref, module = "onestream")]
+pub struct Event(pub onestream::Event);
+
+#[pymethods]
+impl Event {
+    #[new]
+    #[pyo3(signature = (enable_timing=false, blocking=false, interprocess=false))]
+    fn new(enable_timing: bool, blocking: bool, interprocess: bool) -> PyResult<Self> {
+        onestream::Event::builder()
+            .timing(enable_timing)
+            .blocking(blocking)
+            .interprocess(interprocess)
+            .build()
+            .map(Self)
+            .raise()
+    }
+
+    /// The device that it was recorded on, or None.
+    #[getter]
+    fn device(&self) -> Option<String> {
+        self.0.device().map(|device| device.to_string())
+    }
+
+    /// The vendor's handle: 0 until the first record.
+    #[getter]
+    fn raw_event(&self) -> usize {
+        self.0.raw() as usize
+    }
+
+    /// Marks the work so far of `stream`, or of the current stream.
+    #[pyo3(signature = (stream=None))]
+    fn record(&self, py: Python<'_>, stream: Argument) -> PyResult<()> {
+        let stream = self.stream_or_current(py, stream)?;
+        py.detach(|| self.0.record(&stream)).raise()
+    }
+
+    /// Makes the later work of `stream`, or of the current stream, wait for this event.
+    #[pyo3(signature = (stream=None))]
+    fn wait(&self, py: Python<'_>, stream: Argument) -> PyResult<()> {
+        let stream = self.stream_or_current(py, stream)?;
+        waits::order(py, &stream, self.0.device(), || self.0.done(), || stream.wait_event(&self.0))
+    }
+
+    /// Whether the work before its latest record is done.
+    fn query(&self, py: Python<'_>) -> PyResult<bool> {
+        let would_block = |device: onestream::Device| {
+            device.resolve().is_ok_and(|state| !state.runtime().description().capabilities.query)
+        };
+        if self.0.device().is_some_and(would_block) {
+            self.synchronize(py, None)
+        } else {
+            py.detach(|| self.0.query()).raise()
+        }
+    }
+
+    /// Waits for at most `timeout` seconds, and says whether the event is complete.
+    #[pyo3(signature = (timeout=None))]
+    fn synchronize(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+        waits::wait(py, timeout, || self.0.done())
+    }
+
+    /// The milliseconds from this event to `end_event`. Both must keep time and be complete.
+    fn elapsed_time(&self, py: Python<'_>, end_event: &Self) -> PyResult<f64> {
+        py.detach(|| self.0.elapsed_ms(&end_event.0)).raise()
+    }
+
+    fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Done::new(self.0.done())?.awaiter(py)
+    }
+
+    fn __repr__(&self) -> String {
+        format!(
+            "<onestream.Event {}>",
+            self.device().map_or("unrecorded".to_owned(), |device| format!("device={device}"))
+        )
+    }
+
+    fn __reduce__(&self) -> PyResult<()> {
+        Err(refuse_pickle("Event"))
+    }
+}
+
+impl Event {
+    fn stream_or_current(&self, py: Python<'_>, stream: Argument) -> PyResult<onestream::Stream> {
+        if let Some(stream) = stream {
+            return Ok(any_stream(stream)?.into_owned());
+        }
+        let device = match self.0.device() {
+            Some(own) => {
+                onestream::__front::open(own.backend()).and_then(|backend| backend.device(None)).raise()?
+            }
+            None => devices::resolve(py, None)?,
+        };
+        Ok(device.current_stream().raise()?.to_stream())
+    }
+}

@@ -1,0 +1,67 @@
+//! `onestream._native`. It also exports libonestream's C functions, so C++ can link against the wheel.
+
+mod devices;
+mod errors;
+mod event;
+mod frameworks;
+mod scopes;
+mod stream;
+mod tasks;
+mod waits;
+mod work;
+
+use pyo3::prelude::*;
+
+/// Calls a function of one of the package's Python modules.
+fn call_python<'py>(
+    py: Python<'py>,
+    module: &str,
+    function: &str,
+    arguments: impl pyo3::call::PyCallArgs<'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    py.import(format!("onestream.{module}"))?.call_method1(function, arguments)
+}
+
+/// The native half of onestream.
+#[pymodule(gil_used = true)]
+mod _native {
+    use pyo3::prelude::*;
+    use pyo3::types::PyCapsule;
+
+    #[pymodule_export]
+    use crate::devices::{
+        backends, device_count, enter_device, get_device, load_plugin, mem_get_info, min_chunk_size,
+        priority_range, resolve_device, set_device, synchronize,
+    };
+    use crate::errors::Raise;
+    #[pymodule_export]
+    use crate::event::Event;
+    #[pymodule_export]
+    use crate::frameworks::{attach_adapter, attach_pytorch, detach, holdings};
+    #[pymodule_export]
+    use crate::scopes::{
+        clear_stream, current_stream, default_stream, innermost_stream, leave_device, set_process_stream,
+        set_stream, watch_tasks,
+    };
+    #[pymodule_export]
+    use crate::stream::{Stream, adopt};
+    #[pymodule_export]
+    use crate::tasks::{Done, Frame, Graph, Notifier};
+    #[pymodule_export]
+    use crate::work::close;
+
+    #[pymodule_init]
+    #[allow(unsafe_code)]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let table = onestream_capi::start().raise()?.cast_mut();
+        // SAFETY: the table and the name are static, and the result is a new reference or null.
+        let capsule = unsafe {
+            Bound::from_owned_ptr_or_err(
+                module.py(),
+                pyo3::ffi::PyCapsule_New(table, onestream::__front::CAPSULE_NAME.as_ptr(), None),
+            )
+        }?;
+        module.add("_table", capsule.cast_into::<PyCapsule>()?)?;
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

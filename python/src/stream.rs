@@ -1,0 +1,249 @@
+//! The `Stream` class.
+
+use std::borrow::Cow;
+
+use onestream::{Device, ErrorKind};
+use pyo3::exceptions::{PyAttributeError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::devices::{self, Argument};
+use crate::errors::{Raise, fail};
+use crate::event::Event;
+use crate::tasks::Done;
+use crate::{call_python, scopes, waits, work};
+
+/// A queue of work on one device. `with stream:` makes it current, for native code and attached frameworks too.
+///
+/// `device` is None, an index, or a string such as "cuda:0". A lower `priority` runs first. A `blocking`
+/// stream synchronizes with the default stream.
+#[pyclass(frozen, weakref, module = "onestream")]
+pub struct Stream(pub onestream::Stream);
+
+/// Our stream, or a foreign one adopted.
+#[inline]
+pub fn any_stream<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Cow<'a, onestream::Stream>> {
+    match object.cast_exact::<Stream>() {
+        Ok(stream) => Ok(Cow::Borrowed(&stream.get().0)),
+        Err(_) => Ok(Cow::Owned(
+            call_python(object.py(), "_foreign", "as_stream", (object,))?.cast::<Stream>()?.get().0.clone(),
+        )),
+    }
+}
+
+pub fn refuse_pickle(what: &str) -> PyErr {
+    PyTypeError::new_err(format!(
+        "a onestream.{what} cannot be pickled or copied, since it exists only in this process: make a new one where it is needed"
+    ))
+}
+
+#[pyfunction]
+#[allow(unsafe_code)]
+pub fn adopt(py: Python<'_>, handle: usize, device: Argument, owner: Option<Py<PyAny>>) -> PyResult<Stream> {
+    let (runtime, index) = devices::parse(py, device)?;
+    let device = Device::new(runtime.name(), index).raise()?;
+    // SAFETY: the caller of `from_external` vouches for the handle, as with any address passed from Python.
+    unsafe { onestream::Stream::adopt(device, handle, owner.map(|owner| Box::new(owner) as _)) }
+        .map(Stream)
+        .raise()
+}
+
+#[pymethods]
+impl Stream {
+    #[new]
+    #[pyo3(signature = (device=None, priority=0, *, blocking=false))]
+    fn new(py: Python<'_>, device: Argument, priority: i64, blocking: bool) -> PyResult<Self> {
+        let (device, priority) =
+            (devices::resolve(py, device)?, priority.clamp(i32::MIN.into(), i32::MAX.into()) as i32);
+        py.detach(|| device.new_stream(priority.into(), blocking)).map(Self).raise()
+    }
+
+    /// Adopts a stream of PyTorch, CuPy or Paddle, anything with `__cuda_stream__`, or a raw handle, and keeps
+    /// that object alive.
+    #[staticmethod]
+    #[pyo3(signature = (obj, device=None))]
+    fn from_external<'py>(obj: &Bound<'py, PyAny>, device: Argument<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+        call_python(obj.py(), "_foreign", "from_external", (obj, device))
+    }
+
+    /// Its device, such as "cuda:0".
+    #[getter]
+    fn device(&self) -> String {
+        self.0.device().to_string()
+    }
+
+    /// Its device's index.
+    #[getter]
+    fn device_index(&self) -> Option<usize> {
+        self.0.device().index()
+    }
+
+    /// Its real priority; lower runs first.
+    #[getter]
+    fn priority(&self) -> i32 {
+        self.0.priority()
+    }
+
+    /// The vendor's handle, valid while this stream lives.
+    #[getter]
+    fn raw_stream(&self) -> usize {
+        self.0.raw() as usize
+    }
+
+    /// The same as `raw_stream`.
+    #[getter]
+    fn cuda_stream(&self) -> usize {
+        self.raw_stream()
+    }
+
+    /// The value for DLPack's `stream=`.
+    #[getter]
+    fn dlpack_stream(&self) -> PyResult<Option<usize>> {
+        match (self.0.device().backend(), self.raw_stream()) {
+            ("cuda" | "xpu", 0) => Ok(Some(1)),
+            ("hip", 2) => Err(fail(
+                ErrorKind::Unsupported,
+                "DLPack cannot name ROCm's per-thread stream: use another stream",
+            )),
+            ("cuda" | "xpu" | "hip", handle) => Ok(Some(handle)),
+            _ => Ok(None),
+        }
+    }
+
+    #[getter]
+    fn _as_parameter_<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("ctypes")?.call_method1("c_void_p", (self.raw_stream(),))
+    }
+
+    /// The CUDA stream protocol. Only cuda streams have it.
+    #[getter]
+    fn __cuda_stream__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        if self.0.device().backend() != "cuda" {
+            return Err(PyAttributeError::new_err(format!(
+                "a stream of {} is no CUDA stream: use raw_stream",
+                self.0.device()
+            )));
+        }
+        py.import("functools")?.call_method1("partial", (py.get_type::<PyTuple>(), (0, self.raw_stream())))
+    }
+
+    /// Whether all its work is done.
+    fn query(&self, py: Python<'_>) -> PyResult<bool> {
+        if self.can_query() { py.detach(|| self.0.query()).raise() } else { self.synchronize(py, None) }
+    }
+
+    /// Waits for its work so far, for at most `timeout` seconds, and says whether that is done.
+    #[pyo3(signature = (timeout=None))]
+    fn synchronize(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+        if timeout.is_none() && self.can_query() && self.query(py)? {
+            return Ok(true);
+        }
+        waits::wait(py, timeout, || self.0.done())
+    }
+
+    /// Makes its later work wait for the other stream's work so far. The host does not wait.
+    fn wait_stream(&self, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        let other = any_stream(stream)?;
+        waits::order(
+            stream.py(),
+            &self.0,
+            Some(other.device()),
+            || other.done(),
+            || self.0.wait_stream(&other),
+        )
+    }
+
+    /// Makes its later work wait for the event's latest record. The host does not wait.
+    fn wait_event(&self, py: Python<'_>, event: &Event) -> PyResult<()> {
+        waits::order(py, &self.0, event.0.device(), || event.0.done(), || self.0.wait_event(&event.0))
+    }
+
+    /// Records `event`, or a new one, and returns it.
+    #[pyo3(signature = (event=None))]
+    fn record_event<'py>(
+        &self,
+        py: Python<'py>,
+        event: Option<Bound<'py, Event>>,
+    ) -> PyResult<Bound<'py, Event>> {
+        let event = event.map_or_else(|| Bound::new(py, Event(onestream::Event::new())), Ok)?;
+        let native = &event.get().0;
+        py.detach(|| native.record(&self.0)).raise()?;
+        Ok(event)
+    }
+
+    /// Runs `fn()` as the work of a cpu stream. Its exception comes back from the next synchronize.
+    fn enqueue(&self, r#fn: &Bound<'_, PyAny>) -> PyResult<()> {
+        work::enqueue(&self.0, r#fn)
+    }
+
+    /// Runs `fn()` on a thread of onestream's once the work so far is done. The stream does not wait for it.
+    fn add_done_callback(&self, py: Python<'_>, r#fn: &Bound<'_, PyAny>) -> PyResult<()> {
+        call_python(py, "_tasks", "call_when_done", (Done::new(py.detach(|| self.0.done()))?, r#fn)).map(drop)
+    }
+
+    /// Whether its work now goes into a graph instead of running.
+    fn is_capturing(&self) -> PyResult<bool> {
+        self.0.is_capturing().raise()
+    }
+
+    /// `with stream.capture() as graph:` makes it current and captures its work into `graph`.
+    fn capture<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        call_python(slf.py(), "_scopes", "capture", (slf,))
+    }
+
+    /// `with side.fork_join():` runs on this stream after the current one's work so far, and joins it back.
+    fn fork_join<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        call_python(slf.py(), "_scopes", "fork_join", (slf,))
+    }
+
+    /// `await stream.run(coro)` has this stream current whenever `coro` runs, and at no other time.
+    fn run<'py>(slf: &Bound<'py, Self>, coro: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        call_python(slf.py(), "_tasks", "Isolated", (coro, slf))
+    }
+
+    fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Done::new(py.detach(|| self.0.done()))?.awaiter(py)
+    }
+
+    fn __enter__(slf: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        scopes::enter(slf.py(), &slf.get().0).map(|()| slf)
+    }
+
+    #[pyo3(signature = (_kind, _value, _traceback, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        _kind: &Bound<'_, PyAny>,
+        _value: &Bound<'_, PyAny>,
+        _traceback: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        scopes::leave(py, scopes::label_of(&self.0))
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+
+    fn __hash__(&self) -> u64 {
+        self.0.id().get()
+    }
+
+    fn __repr__(&self) -> String {
+        format!(
+            "<onestream.Stream device={} raw_stream={:#x} priority={}>",
+            self.0.device(),
+            self.raw_stream(),
+            self.0.priority()
+        )
+    }
+
+    fn __reduce__(&self) -> PyResult<()> {
+        Err(refuse_pickle("Stream"))
+    }
+}
+
+impl Stream {
+    fn can_query(&self) -> bool {
+        self.0.state().runtime().description().capabilities.query
+    }
+}

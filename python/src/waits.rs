@@ -1,0 +1,81 @@
+//! Waits that release the GIL and that Ctrl-C interrupts.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use onestream::{Done, ErrorKind};
+use pyo3::prelude::*;
+
+use crate::errors::{Raise, fail};
+
+/// How long a signal may go unnoticed.
+const SLICE: Duration = Duration::from_millis(50);
+
+/// Waits for at most `timeout` seconds, and says whether the work is done.
+pub fn wait(py: Python<'_>, timeout: Option<f64>, begin: impl FnOnce() -> Done + Send) -> PyResult<bool> {
+    let limit = match timeout {
+        Some(seconds) if seconds >= 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        Some(seconds) => {
+            return Err(fail(
+                ErrorKind::InvalidArgument,
+                format!("the timeout is {seconds}: use 0 or more seconds, or None"),
+            ));
+        }
+        None => Duration::MAX,
+    };
+    let (start, mut begin, mut done) = (Instant::now(), Some(begin), None);
+    loop {
+        let slice = limit.saturating_sub(start.elapsed()).min(SLICE);
+        let finished = py.detach(|| {
+            done = done.take().or_else(|| begin.take().map(|begin| begin()));
+            done.as_mut().map_or(Ok(true), |done| done.wait_timeout(slice))
+        });
+        if finished.clone().raise()? || start.elapsed() >= limit {
+            return finished.raise();
+        }
+        py.check_signals()?;
+    }
+}
+
+/// Runs a call that has no time limit. Only the main thread gets signals, so only it needs a helper.
+pub fn interruptible(
+    py: Python<'_>,
+    call: impl FnOnce() -> onestream::Result<()> + Send + 'static,
+) -> PyResult<()> {
+    if !crate::call_python(py, "_tasks", "on_main_thread", ())?.is_truthy()? {
+        return py.detach(call).raise();
+    }
+    let (send, mut receive) = mpsc::channel();
+    std::thread::Builder::new().name("onestream-wait".to_owned()).spawn(move || send.send(call()))?;
+    loop {
+        let receive = &mut receive;
+        match py.detach(move || receive.recv_timeout(SLICE)) {
+            Ok(outcome) => return outcome.raise(),
+            Err(RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(fail(ErrorKind::Internal, "the waiting thread panicked"));
+            }
+        }
+    }
+}
+
+/// Runs a wait between streams, which holds the host only on a plugin that cannot queue it.
+#[inline]
+pub fn order(
+    py: Python<'_>,
+    stream: &onestream::Stream,
+    on: Option<onestream::Device>,
+    done: impl FnOnce() -> Done + Send,
+    queue: impl FnOnce() -> onestream::Result<()> + Send,
+) -> PyResult<()> {
+    let runtime = stream.state().runtime();
+    let holds_host = |on: onestream::Device| {
+        on.backend() == runtime.name()
+            && (!runtime.description().capabilities.stream_wait || on != stream.device())
+    };
+    if runtime.is_plugin() && on.is_some_and(holds_host) {
+        wait(py, None, done).map(drop)
+    } else {
+        py.detach(queue).raise()
+    }
+}

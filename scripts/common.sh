@@ -1,0 +1,15 @@
+# Sourced by the other scripts: moves to the repository's root, and makes the Python environment on demand.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+root=$PWD
+export CARGO_TARGET_DIR=$root/target
+backends=cuda,hip,xpu,custom-device
+doubles=$root/target/doubles
+
+use_venv() {
+  [ -x target/venv/bin/pip ] || python3 -m venv target/venv
+  export VIRTUAL_ENV=$root/target/venv PATH=$root/target/venv/bin:$PATH
+  pip install --quiet -r "${1:-scripts/requirements.txt}"
+}
+
+build_doubles() { flock tests/doubles make -s -j2 -C tests/doubles; }

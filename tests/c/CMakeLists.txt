@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.16)
+project(onestream_c_tests C CXX)
+set(CMAKE_CXX_STANDARD 17)
+add_compile_options(-Wall -Werror)
+find_package(onestream REQUIRED)
+find_package(Threads REQUIRED)
+
+add_executable(api_static api.c)
+target_link_libraries(api_static onestream::static)
+add_executable(c10 c10.cc)
+target_link_libraries(c10 onestream::c10 Threads::Threads)

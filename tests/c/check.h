@@ -1,0 +1,6 @@
+#pragma once
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CHECK_THAT(condition) \
+  ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), exit(1)))

@@ -1,0 +1,3 @@
+//! A library that enables only cuda.
+
+pub use onestream::cuda as backend;

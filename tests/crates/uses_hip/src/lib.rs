@@ -1,0 +1,3 @@
+//! A library that enables only hip.
+
+pub use onestream::hip as backend;

@@ -1,0 +1,41 @@
+"""Runs every Python, C and C++ example in the docs. Rust's are doctests."""
+
+import re
+import subprocess
+
+import pytest
+from conftest import BUILT, ROOT, needs_gpu, run
+
+
+def examples(*languages):
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        for number, (language, source) in enumerate(
+            re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.S | re.M)
+        ):
+            if language in languages:
+                marks = [needs_gpu] if re.search(r"import .*(torch|cupy)|\.capture\(", source) else []
+                yield pytest.param(source, id=f"{page.name}-{number}", marks=marks)
+
+
+@pytest.mark.parametrize("source", list(examples("python")))
+def test_python_example(source):
+    run(source)
+
+
+@pytest.mark.parametrize("source", list(examples("c", "cpp")))
+def test_c_example(source, tmp_path):
+    prefix = BUILT / "prefix"
+    flags = [
+        f"-I{prefix}/include",
+        f"-I{prefix}/include/c10-compat",
+        f"-L{prefix}/lib",
+        "-lonestream",
+        f"-Wl,-rpath,{prefix}/lib",
+    ]
+    subprocess.run(
+        ["c++", "-std=c++17", "-xc++", "-", *flags, "-o", tmp_path / "example"],
+        input=source,
+        text=True,
+        check=True,
+    )
+    subprocess.run([tmp_path / "example"], check=True)

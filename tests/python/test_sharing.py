@@ -1,0 +1,107 @@
+"""Separately built extensions, C and C++, and the wheel, on one state."""
+
+import itertools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BUILT, ROOT, run
+
+import onestream
+
+PREFIX, SOURCES = BUILT / "prefix", ROOT / "tests/c"
+
+
+def shell(command, **variables):
+    subprocess.run(
+        command,
+        shell=True,
+        check=True,
+        env=os.environ | {"PKG_CONFIG_PATH": str(PREFIX / "lib/pkgconfig")} | variables,
+    )
+
+
+@pytest.fixture(scope="module", params=["libonestream", "wheel"])
+def cpp_library(request, tmp_path_factory):
+    built = tmp_path_factory.mktemp("cpp") / "in_python.so"
+    library = Path(onestream.get_library() if request.param == "wheel" else PREFIX / "lib/libonestream.so")
+    includes = f"-I{onestream.get_include()} -I{onestream.get_include(c10=True)}"
+    shell(
+        f"c++ -std=c++17 -shared -fPIC {includes} {SOURCES}/in_python.cc {library} -Wl,-rpath,{library.parent} -o {built}"
+    )
+    return built
+
+
+@pytest.mark.parametrize(
+    "order", [" ".join(order) for order in itertools.permutations(["onestream", "second_extension", "cpp"])]
+)
+def test_everyone_agrees_in_any_import_order(cpp_library, order):
+    run(
+        """
+        import ctypes, importlib, sys
+        for name in sys.argv[2].split():
+            if name == "cpp":
+                cpp = ctypes.CDLL(sys.argv[1])
+                cpp.current.restype = cpp.set_new_stream.restype = ctypes.c_size_t
+                first = cpp.set_new_stream()
+            else:
+                importlib.import_module(name)
+        import onestream, onestream_example, second_extension as second
+
+        def everyone_has(raw):
+            theirs = cpp.current(), onestream_example.current_raw_stream("cuda"), second.current("cuda", False)
+            assert raw and {onestream.current_stream("cuda").raw_stream, *theirs} == {raw}
+
+        everyone_has(first)
+        with onestream.Stream("cuda") as stream:
+            everyone_has(stream.raw_stream)
+            second.on_new_stream("cuda", False, everyone_has)
+            second.on_new_stream("cuda", True, everyone_has)
+            everyone_has(second.set_new_stream("cuda"))
+            everyone_has(cpp.set_new_stream())
+        everyone_has(first)
+
+        cpu = onestream.Stream("cpu")
+        cpu.enqueue(lambda: {}["key"])
+        try:
+            sys.exit(cpu.synchronize())
+        except KeyError:
+            pass
+        """,
+        cpp_library,
+        order,
+    )
+
+
+def test_an_extension_uses_the_wheels_backends(device):
+    import second_extension
+
+    with onestream.Stream(device) as stream:
+        assert second_extension.round_trip(device, 9) == 9
+        second_extension.enqueue_panic(device)
+    with pytest.raises(onestream.Error, match="from the extension"):
+        stream.synchronize()
+    with pytest.raises(RuntimeError, match="no cpu:9"):
+        second_extension.current("cpu:9", True)
+
+
+def test_joining_too_late_is_an_error():
+    with pytest.raises(AssertionError, match="too late to join"):
+        run("import second_extension", JOIN_TOO_LATE=1)
+
+
+def test_a_rust_program_joins_libonestream():
+    shell(f"{BUILT}/join_library", LD_LIBRARY_PATH=f"{PREFIX}/lib")
+
+
+def test_the_c_api_through_pkg_config(tmp_path):
+    shell(
+        f"cc -std=c99 -Wall -Werror {SOURCES}/api.c $(pkg-config --cflags --libs onestream) -Wl,-rpath,{PREFIX}/lib -o {tmp_path}/api"
+    )
+    shell(f"{tmp_path}/api cpu && {tmp_path}/api cuda")
+
+
+def test_the_static_library_and_c10_through_cmake(tmp_path):
+    shell(f"cmake -S {SOURCES} -B {tmp_path} -DCMAKE_PREFIX_PATH={PREFIX} && cmake --build {tmp_path}")
+    shell(f"{tmp_path}/api_static cuda && {tmp_path}/c10")
