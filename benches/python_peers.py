@@ -9,10 +9,9 @@ import statistics
 import timeit
 
 import cupy
+import onestream
 import torch
 from cuda.core import Device
-
-import onestream
 
 ROUNDS = 21
 

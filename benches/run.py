@@ -47,9 +47,7 @@ def measure(folder: Path) -> Figures:
     peers, prefix = folder / "peers.so", ROOT / "built/prefix"
     ours = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lonestream", f"-Wl,-rpath,{prefix}/lib"]
     torch = output(ROOT / "scripts/libtorch-flags").split()
-    output(
-        "c++", "-std=c++17", "-O2", "-shared", "-fPIC", ROOT / "benches/peers.cc", *ours, *torch, "-o", peers
-    )
+    output("c++", "-std=c++17", "-O2", "-shared", "-fPIC", ROOT / "benches/peers.cc", *ours, *torch, "-o", peers)
     os.environ["ONESTREAM_BENCH_PEERS"] = str(peers)
     lines = output(ROOT / "bin/peers") + output(sys.executable, ROOT / "benches/python_peers.py")
     peers.unlink()
@@ -84,9 +82,7 @@ def tables(figures: Figures) -> str:
     lines += ["", "| Also measured | Of | Figure (ns unless named) |", "| --- | --- | --- |"]
     for operation, times in figures.items():
         lines += [
-            f"| {operation} | {name} | {value:.1f} |"
-            for name, value in times.items()
-            if (operation, name) not in shown
+            f"| {operation} | {name} | {value:.1f} |" for name, value in times.items() if (operation, name) not in shown
         ]
     return "\n".join(lines) + "\n"
 
@@ -110,10 +106,10 @@ def main() -> None:
     folder = Path(sys.argv[1]).resolve()
     figures = measure(folder)
     gpu = output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").splitlines()[0]
-    cpu = next(
-        line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")
+    cpu = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
+    text = (
+        f"GPU and driver: {gpu}. Host:{cpu.partition(':')[2]}, {os.cpu_count()} hardware threads.\n\n{tables(figures)}"
     )
-    text = f"GPU and driver: {gpu}. Host:{cpu.partition(':')[2]}, {os.cpu_count()} hardware threads.\n\n{tables(figures)}"
     (folder / "speed-table.md").write_text(text)
     print(text)
     chart(figures, folder / "speed.svg")

@@ -83,7 +83,8 @@ macro_rules! runtime_api {
                 let before = self.switch_device(device, 0)?;
                 let result = body();
                 if before != device {
-                    self.restore_device(before)?;
+                    // The result must stand regardless, or an object would be lost or destroyed twice.
+                    let _ = self.restore_device(before);
                 }
                 result
             }

@@ -23,7 +23,11 @@ def runtime(unit: str, header: str, newer: set[str]) -> list[str]:
     names = set(re.findall(r"\b(\w+)\(.*;?$", (SYS / f"{unit}.h").read_text(), re.M))
     names = {name for name in names if name.startswith(("hip", "cuda"))} - newer
     assert len(names) > 25, f"no prototypes in {unit}.h"
-    lines = [f"#include <{header}>", *(f"#define {name} ours_{name}" for name in names), f'#include "{SYS}/{unit}.h"']
+    lines = [
+        f"#include <{header}>",
+        *(f"#define {name} ours_{name}" for name in names),
+        f'#include "{SYS}/{unit}.h"',
+    ]
     for name in names:
         # The cast picks the C function from among the header's C++ overloads, and fails if it differs.
         lines += [f"#undef {name}", f"auto check_{name} = static_cast<decltype(&ours_{name})>(&{name});"]
@@ -33,15 +37,22 @@ def runtime(unit: str, header: str, newer: set[str]) -> list[str]:
 def plugin() -> list[str]:
     """Each field that is used has the vendor's type, and the offset in the committed bindings."""
     structs = ["C_DeviceInterface", "CustomRuntimeParams"]
-    lines = ["#include <paddle/phi/backends/device_ext.h>", *(f"#define {name} Ours{name}" for name in [*structs, "InitPlugin"])]
+    lines = [
+        "#include <paddle/phi/backends/device_ext.h>",
+        *(f"#define {name} Ours{name}" for name in [*structs, "InitPlugin"]),
+    ]
     lines += [f'#include "{SYS}/plugin.h"', *(f"#undef {name}" for name in structs)]
-    offsets = re.findall(r"offset_of!\(\s*(\w+),\s*(\w+)\s*\)\s*-\s*(\d+)usize", (SYS / "generated/plugin.rs").read_text())
+    offsets = re.findall(
+        r"offset_of!\(\s*(\w+),\s*(\w+)\s*\)\s*-\s*(\d+)usize", (SYS / "generated/plugin.rs").read_text()
+    )
     assert len(offsets) > 40, "no layout checks in plugin.rs"
     for struct, field, offset in offsets:
         if not field.startswith("unused"):
             lines.append(f'static_assert(offsetof({struct}, {field}) == {offset}, "{field}");')
             if struct in structs and field != "interface":
-                lines.append(f"static_assert(std::is_same_v<decltype({struct}::{field}), decltype(Ours{struct}::{field})>);")
+                lines.append(
+                    f"static_assert(std::is_same_v<decltype({struct}::{field}), decltype(Ours{struct}::{field})>);"
+                )
     return lines + constants("plugin")
 
 
@@ -49,9 +60,20 @@ def main() -> None:
     hip, cuda, paddle = sys.argv[1:]
     # ROCm 5.2's header predates this one; xpu.h has the same signature, which NVIDIA's proves.
     newer = {"hipStreamGetDevice"}
-    checks = {hip: runtime("hip", "hip/hip_runtime_api.h", newer), cuda: runtime("xpu", "cuda_runtime_api.h", set()), paddle: plugin()}
+    checks = {
+        hip: runtime("hip", "hip/hip_runtime_api.h", newer),
+        cuda: runtime("xpu", "cuda_runtime_api.h", set()),
+        paddle: plugin(),
+    }
     for include, lines in checks.items():
-        command = ["c++", "-std=c++17", "-fsyntax-only", "-w", "-D__HIP_PLATFORM_AMD__", "-DONESTREAM_VENDOR_TYPES"]
+        command = [
+            "c++",
+            "-std=c++17",
+            "-fsyntax-only",
+            "-w",
+            "-D__HIP_PLATFORM_AMD__",
+            "-DONESTREAM_VENDOR_TYPES",
+        ]
         source = "\n".join(["#include <type_traits>", *lines, ""])
         subprocess.run([*command, f"-I{include}", "-xc++", "-"], input=source, text=True, check=True)
         print(f"{sum('static_' in line for line in lines)} declarations agree with {include}")

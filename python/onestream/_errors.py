@@ -80,7 +80,5 @@ def warn_interleaved() -> None:
 
 
 def warn_not_entered() -> None:
-    message = (
-        "this `with` is not open on this thread: leave it on the thread, and in the task, that entered it"
-    )
+    message = "this `with` is not open on this thread: leave it on the thread, and in the task, that entered it"
     warnings.warn(message, ScopeWarning, stacklevel=2)

@@ -64,16 +64,12 @@ def _describe(obj: Any) -> tuple[Any, Any]:
         return obj.ptr, backend if obj.device_id < 0 else f"{backend}:{obj.device_id}"
     if not hasattr(obj, "__cuda_stream__"):
         hint = ": adopt a raw handle with Stream.from_external" if isinstance(obj, int) else ""
-        raise TypeError(
-            f"expected a stream of onestream, PyTorch, CuPy or Paddle, or one with __cuda_stream__, not {type(obj).__name__}{hint}"
-        )
+        raise TypeError(f"expected a stream, or an object with __cuda_stream__, not {type(obj).__name__}{hint}")
     described = obj.__cuda_stream__() if callable(obj.__cuda_stream__) else obj.__cuda_stream__
     if not isinstance(described, tuple) or len(described) != 2:
         raise TypeError(f"__cuda_stream__ must give (0, handle), not {described!r}")
     if described[0] != 0:
-        raise from_native(
-            "InvalidArgument", f"__cuda_stream__ has version {described[0]}, not 0: upgrade onestream"
-        )
+        raise from_native("InvalidArgument", f"__cuda_stream__ has version {described[0]}, not 0: upgrade onestream")
     return described[1], "cuda"
 
 
@@ -108,7 +104,5 @@ def from_external(obj: Any, device: Any = None) -> Stream:
     wanted = _native.resolve_device(device)
     stream = as_stream(obj, int(wanted.partition(":")[2]))
     if stream.device != wanted:
-        raise from_native(
-            "InvalidArgument", f"the stream is on {stream.device}, not on {wanted}: leave the device out"
-        )
+        raise from_native("InvalidArgument", f"the stream is on {stream.device}, not on {wanted}: leave the device out")
     return stream

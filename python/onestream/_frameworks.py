@@ -29,9 +29,7 @@ def _attach_paddle(paddle: Any) -> None:
     if paddle.is_compiled_with_xpu():
         places["xpu"] = "xpu"
     if not places:
-        raise from_native(
-            "Unavailable", "this Paddle has no device with streams: install a GPU build or a plugin"
-        )
+        raise from_native("Unavailable", "this Paddle has no device with streams: install a GPU build or a plugin")
     for backend, place in places.items():
         _native.attach_adapter("paddle", backend, _adapters.Paddle(paddle, place))
 
@@ -46,9 +44,7 @@ _KNOWN: dict[str, Callable[[Any], None]] = {
 def attach(name: str) -> None:
     """Keeps the current stream of "torch", "cupy" or "paddle" in step with onestream's. It must be imported."""
     if name not in _KNOWN:
-        raise from_native(
-            "InvalidArgument", f"{name!r} is not one of {', '.join(_KNOWN)}: use onestream.register"
-        )
+        raise from_native("InvalidArgument", f"{name!r} is not one of {', '.join(_KNOWN)}: use onestream.register")
     if (module := sys.modules.get(name)) is None:
         raise from_native("Unavailable", f"{name} is not imported: import it first")
     _KNOWN[name](module)
@@ -61,9 +57,7 @@ def detach(name: str) -> bool:
     return _native.detach(name)
 
 
-def register(
-    name: str, backend: str, getter: Callable[[str], Any], setter: Callable[[_native.Stream], object]
-) -> None:
+def register(name: str, backend: str, getter: Callable[[str], Any], setter: Callable[[_native.Stream], object]) -> None:
     """Attaches another library that has a per-thread current stream on a backend.
 
     `getter(device)` returns its stream, as an object or a handle, and `setter(stream)` sets it.

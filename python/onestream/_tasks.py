@@ -102,9 +102,7 @@ class Isolated(Coroutine[Any, Any, T]):
 
     def __init__(self, awaitable: Awaitable[T], stream: Stream | None) -> None:
         if not isinstance(awaitable, Awaitable):
-            raise TypeError(
-                f"run takes a coroutine, such as work() and not work, but got {type(awaitable).__name__}"
-            )
+            raise TypeError(f"run takes a coroutine, such as work() and not work, but got {type(awaitable).__name__}")
         self._inner: Any = awaitable if isinstance(awaitable, Coroutine) else awaitable.__await__()
         self._frame: Frame | None = Frame(stream)
 
@@ -139,7 +137,7 @@ class Isolated(Coroutine[Any, Any, T]):
         return self
 
     def __await__(self) -> Generator[Any, Any, T]:
-        return self  # type: ignore[return-value]
+        return self
 
     def __getattr__(self, name: str) -> Any:
         """Gives asyncio the name and frame that it shows for a task."""

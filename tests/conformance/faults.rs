@@ -48,8 +48,8 @@ cases! {
             }
             let default = onestream::default_stream(far)?;
             assert_eq!((t.current_device(), t.current(), onestream::get_current_stream(far)?.id()), (t.device, own.clone(), default.id()), "call {nth}");
-            let live = t.live_objects()?;
-            assert_eq!(live, before, "call {nth}");
+            // A helper thread may not have let go of an event yet.
+            eventually(|| t.live_objects().is_ok_and(|live| live == before));
         }
     }
 

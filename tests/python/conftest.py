@@ -22,9 +22,7 @@ needs_double = pytest.mark.skipif(REAL_GPU, reason="needs the driver double")
 
 os.environ["ONESTREAM_CPU_DEVICES"] = "2"
 os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(BUILT / "extensions"), os.environ.get("PYTHONPATH")])
-)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILT / "extensions"), os.environ.get("PYTHONPATH")]))
 sys.path.insert(0, str(BUILT / "extensions"))
 if not REAL_GPU:
     ctypes.CDLL(str(DOUBLES / "cuda/libcuda.so"))
@@ -54,9 +52,7 @@ class Gate:
         self.semaphore, self.libc = (ctypes.c_long * 8)(), libc
         GATES.append(self)
         libc.sem_init(self.semaphore, 0, 0)
-        assert (
-            api.onestream_backend_open(self.stream.device.split(":")[0].encode(), ctypes.byref(backend)) == 0
-        )
+        assert api.onestream_backend_open(self.stream.device.split(":")[0].encode(), ctypes.byref(backend)) == 0
         assert (
             api.onestream_stream_adopt(
                 backend, self.stream.device_index, self.stream, None, None, ctypes.byref(reference)

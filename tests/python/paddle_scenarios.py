@@ -1,6 +1,7 @@
 """Runs the same scenarios through "paddle" or "compat", and prints each one's result as JSON."""
 
 import json
+import os
 import sys
 import threading
 
@@ -77,21 +78,20 @@ def private_setters_return_the_previous_or_the_new():
     return [*results, type(new).__name__, str(stream.place), stream.cuda_stream == stream.raw_stream]
 
 
-def a_guard_is_entered_again():
-    before, guard = api.current_stream(), api.stream_guard(api.Stream())
+def guard_entered_twice_restores():
+    earlier = api.Stream()
+    api.set_stream(earlier)
+    guard = api.stream_guard(api.Stream())
     with guard, guard:
         pass
-    restored = is_current(before)
-    api.set_stream(before)
-    return restored
+    return raw(api.current_stream()) == raw(earlier)
 
 
 SCENARIOS = {
-    **{
-        name: scenario
-        for name, scenario in list(globals().items())
-        if callable(scenario) and name[0] != "_" and name.count("_") > 1
-    },
+    "set": set_returns_the_previous_and_is_process_wide,
+    "guards": guards_nest_and_unwind,
+    "devices": devices_are_process_wide,
+    "events": events_order_streams,
     "memory_figures": lambda: (
         core._get_device_total_memory("example", -1),
         core._get_device_min_chunk_size("example"),
@@ -105,6 +105,9 @@ SCENARIOS = {
     "none_to_a_setter": lambda: api.set_stream(None),
     "external_on_a_plugin": lambda: is_current(api.get_stream_from_external(raw(api.current_stream()))),
     "cpu_stream": lambda: str(api.Stream("cpu").device),
+    "a_guard_is_entered_again": guard_entered_twice_restores,
+    # Last, and followed by a bare exit: after _set_current_stream, Paddle's streams dangle.
+    "private_setters": private_setters_return_the_previous_or_the_new,
 }
 
 
@@ -120,4 +123,5 @@ def outcome(scenario):
 
 
 api.set_device("example:0")
-print(json.dumps({name: outcome(scenario) for name, scenario in SCENARIOS.items()}))
+print(json.dumps({name: outcome(scenario) for name, scenario in SCENARIOS.items()}), flush=True)
+os._exit(0)

@@ -9,10 +9,9 @@ import threading
 import traceback
 import weakref
 
+import onestream
 import pytest
 from conftest import DOUBLES, EXAMPLE_PLUGIN, PATIENCE, Gate, needs_double, on_thread, run
-
-import onestream
 from onestream import Event, Stream, current_stream
 
 
@@ -75,9 +74,7 @@ def test_one_stream_is_entered_by_many_threads_at_once(device):
 
 def test_set_is_per_thread_and_set_process_is_not(device):
     own, shared = Stream(device), Stream(device)
-    assert (
-        onestream.set_stream(own) == onestream.set_process_stream(shared) == onestream.default_stream(device)
-    )
+    assert onestream.set_stream(own) == onestream.set_process_stream(shared) == onestream.default_stream(device)
     assert (current_stream(device), on_thread(lambda: current_stream(device))) == (own, shared)
     onestream.clear_stream(device)
     assert current_stream(device) == shared
@@ -142,9 +139,7 @@ def test_callbacks_run_in_order_on_our_thread_and_hold_nothing_up(device):
     with Gate(stream):
         stream.add_done_callback(lambda: release.wait(PATIENCE))
         for index in range(20):
-            stream.add_done_callback(
-                lambda index=index: seen.append((index, threading.current_thread().name))
-            )
+            stream.add_done_callback(lambda index=index: seen.append((index, threading.current_thread().name)))
         stream.add_done_callback(finished.set)
         assert not seen
     stream.synchronize()
@@ -199,8 +194,7 @@ def test_protocols_fit_the_backend():
     cuda, cpu = Stream("cuda"), Stream("cpu")
     assert cuda.__cuda_stream__() == (0, cuda.raw_stream) and not hasattr(cpu, "__cuda_stream__")
     assert [
-        s.dlpack_stream
-        for s in (cuda, onestream.default_stream("cuda"), Stream.from_external(2, "cuda"), cpu)
+        s.dlpack_stream for s in (cuda, onestream.default_stream("cuda"), Stream.from_external(2, "cuda"), cpu)
     ] == [cuda.raw_stream, 1, 2, None]
     assert ctypes.CDLL("libcuda.so").cuStreamQuery(cuda) == 0
     run(

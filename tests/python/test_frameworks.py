@@ -1,9 +1,8 @@
 """Attaching, on doubles of PyTorch and CuPy. test_gpu.py has the real ones."""
 
+import onestream
 import pytest
 from conftest import DOUBLES, needs_double, run
-
-import onestream
 from onestream import Stream, current_stream
 
 TORCH = f"""

@@ -144,9 +144,7 @@ def test_asyncio_tasks_keep_their_torch_and_cupy_streams():
 
 def test_the_c10_test_passes_on_libtorch_and_ours_shares_its_process(tmp_path):
     flags = subprocess.check_output([ROOT / "scripts/libtorch-flags"], text=True).split()
-    subprocess.run(
-        ["c++", "-std=c++17", ROOT / "tests/c/c10.cc", *flags, "-o", tmp_path / "real"], check=True
-    )
+    subprocess.run(["c++", "-std=c++17", ROOT / "tests/c/c10.cc", *flags, "-o", tmp_path / "real"], check=True)
     subprocess.run([tmp_path / "real"], check=True)
     prefix = BUILT / "prefix"
     ours = [

@@ -20,7 +20,7 @@ def on_plugin(source, *arguments):
 def test_compat_agrees_with_paddle_but_for_the_listed_differences():
     source = Path(__file__).with_name("paddle_scenarios.py").read_text()
     theirs, ours = (json.loads(on_plugin(source, side).splitlines()[-1]) for side in ("paddle", "compat"))
-    assert len(theirs) == 16 and theirs["set_returns_the_previous_and_is_process_wide"] == [True, True]
+    assert len(theirs) == 16 and theirs["set"] == [True, True]
     assert {name: (theirs[name], ours[name]) for name in theirs if theirs[name] != ours[name]} == {
         "a_guard_is_entered_again": (False, True),
         "equal_streams": (False, True),

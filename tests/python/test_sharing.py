@@ -5,10 +5,9 @@ import os
 import subprocess
 from pathlib import Path
 
+import onestream
 import pytest
 from conftest import BUILT, ROOT, run
-
-import onestream
 
 PREFIX, SOURCES = BUILT / "prefix", ROOT / "tests/c"
 

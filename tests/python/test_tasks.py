@@ -2,10 +2,9 @@ import asyncio
 import ctypes
 import threading
 
+import onestream
 import pytest
 from conftest import Gate
-
-import onestream
 from onestream import Stream, current_stream
 
 
@@ -51,9 +50,7 @@ def test_a_failure_comes_out_of_await():
 def test_run_keeps_a_stream_per_task(device):
     async def main():
         a, b, inner = Stream(device), Stream(device), Stream(device)
-        both = asyncio.gather(
-            a.run(stays_on(a)), b.run(stays_on(b)), a.run(enters(inner)), b.run(enters(inner))
-        )
+        both = asyncio.gather(a.run(stays_on(a)), b.run(stays_on(b)), a.run(enters(inner)), b.run(enters(inner)))
         await stays_on(onestream.default_stream(device))
         assert await both == [a, b, inner, inner]
 

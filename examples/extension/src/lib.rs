@@ -26,7 +26,13 @@ fn add_one(address: u64, count: u32) -> PyResult<()> {
         }
     };
     // SAFETY: the arguments are the kernel's, and the caller vouches for the address.
-    let launched = unsafe { stream.launch_builder(kernel).arg(&address).arg(&count).launch(LaunchConfig::for_num_elems(count.max(1))) };
+    let launched = unsafe {
+        stream
+            .launch_builder(kernel)
+            .arg(&address)
+            .arg(&count)
+            .launch(LaunchConfig::for_num_elems(count.max(1)))
+    };
     launched.map(drop).map_err(failed)
 }
 

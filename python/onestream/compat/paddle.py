@@ -109,15 +109,11 @@ def synchronize(device: Any = None) -> None:
 class Event:
     """An event of the current device."""
 
-    def __init__(
-        self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
-    ) -> None:
+    def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
         self.device = _current_place()
         # Paddle accepts flags on a plugin's device and drops them, since none reaches a plugin.
         plain = self.device.backend not in ("cpu", "cuda", "hip", "xpu")
-        self.event_base = (
-            onestream.Event() if plain else onestream.Event(enable_timing, blocking, interprocess)
-        )
+        self.event_base = onestream.Event() if plain else onestream.Event(enable_timing, blocking, interprocess)
 
     def record(self, stream: Any = None) -> None:
         self.event_base.record(current_stream(self.device) if stream is None else stream)
@@ -194,9 +190,7 @@ class _StreamMethods:
         return hash(self._onestream)
 
     def __repr__(self) -> str:
-        return (
-            f"<onestream.compat.paddle.{type(self).__name__} device={self.place} stream={self.raw_stream:#x}>"
-        )
+        return f"<onestream.compat.paddle.{type(self).__name__} device={self.place} stream={self.raw_stream:#x}>"
 
 
 def _place_of_kind(backend: str, device: Any) -> Place:
@@ -224,9 +218,7 @@ class XPUCUDAStream(_StreamMethods):
 class CustomDeviceStream(_StreamMethods):
     """A plugin's stream: (place, priority, blocking), or (device type, device_id, priority, blocking)."""
 
-    def __init__(
-        self, device: Any, device_id: int = -1, priority: int = _NORMAL, blocking: bool = False
-    ) -> None:
+    def __init__(self, device: Any, device_id: int = -1, priority: int = _NORMAL, blocking: bool = False) -> None:
         # Neither priority nor blocking reaches a plugin, so with a place it does not matter where they landed.
         self._create(_typed_place(device, device_id) if isinstance(device, str) else _place(device), _NORMAL)
 
@@ -311,14 +303,10 @@ def _get_current_custom_device_stream(device_type: str, device_id: int = -1) -> 
     return current_stream(_typed_place(device_type, device_id)).stream_base
 
 
-def _set_current_custom_device_stream(
-    device_type: str, device_id: int = -1, stream: Any = None
-) -> _StreamMethods:
+def _set_current_custom_device_stream(device_type: str, device_id: int = -1, stream: Any = None) -> _StreamMethods:
     place, base = _typed_place(device_type, device_id), _base(stream)
     if base.place != place:
-        raise from_native(
-            "InvalidArgument", f"the stream is on {base.place}, not on {place}: name its own device"
-        )
+        raise from_native("InvalidArgument", f"the stream is on {base.place}, not on {place}: name its own device")
     set_stream(base)
     return base
 

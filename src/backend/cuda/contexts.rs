@@ -36,7 +36,8 @@ pub(super) fn inside<T>(context: usize, body: impl FnOnce() -> Result<T>) -> Res
     let before = swap(context)?;
     let result = body();
     if before != context {
-        restore(before)?;
+        // The result must stand regardless, or an object would be lost or destroyed twice.
+        let _ = restore(before);
     }
     result
 }

@@ -163,7 +163,9 @@ impl Plugin {
     pub fn on<T>(&self, index: usize, body: impl FnOnce(C_Device) -> Result<T>) -> Result<T> {
         let saved = self.switch(index)?;
         let result = body(self.device(index));
-        self.restore(saved).and(result)
+        // The result must stand regardless, or an object would be lost or destroyed twice.
+        let _ = self.restore(saved);
+        result
     }
 
     /// Ends the plugin, unless it is in use: finalizing under running work could hang or crash the exit.

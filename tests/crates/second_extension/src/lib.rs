@@ -51,7 +51,8 @@ fn enqueue_panic(device: &str) -> PyResult<()> {
 fn round_trip(device: &str, value: u8) -> PyResult<u8> {
     let run = || {
         let context = onestream::DeviceContext::get(device)?;
-        let (mut buffer, mut host) = (context.allocator().device_buffer(4)?, context.allocator().host_buffer(4)?);
+        let (mut buffer, mut host) =
+            (context.allocator().device_buffer(4)?, context.allocator().host_buffer(4)?);
         context.stream()?.fill(&mut buffer, value)?;
         context.stream()?.copy(&buffer, &mut host)?;
         host.read().map(|bytes| bytes[0])
@@ -63,7 +64,11 @@ fn round_trip(device: &str, value: u8) -> PyResult<u8> {
 #[pyfunction]
 fn read_many(device: &str, count: usize) -> PyResult<()> {
     let device: Device = device.parse().map_err(failed)?;
-    (0..count).try_for_each(|_| onestream::get_current_stream(black_box(device)).map(|stream| _ = black_box(stream.raw()))).map_err(failed)
+    (0..count)
+        .try_for_each(|_| {
+            onestream::get_current_stream(black_box(device)).map(|stream| _ = black_box(stream.raw()))
+        })
+        .map_err(failed)
 }
 
 #[pymodule]
