@@ -27,9 +27,11 @@ impl<T: Send + Sync> TryOnce<T> {
 
     #[inline]
     pub fn get_or_try<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
-        if let Some(value) = self.get() {
-            return Ok(value);
-        }
+        self.get().map_or_else(|| self.make(make), Ok)
+    }
+
+    #[cold]
+    fn make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
         let _making = lock(&self.making);
         if let Some(value) = self.get() {
             return Ok(value);

@@ -12,7 +12,8 @@ fn main() {
         gpu::driver_calls();
         gpu::awaiting();
     }
-    portable::cpu_jobs();
-    portable::reads_on_many_threads();
+    // Before the million jobs, whose freed memory would hide what streams take.
     portable::many_live_streams();
+    portable::reads_on_many_threads();
+    portable::cpu_jobs();
 }

@@ -68,23 +68,31 @@ impl DeviceState {
     #[inline]
     pub fn current_stream(&'static self) -> Result<Current> {
         let epoch = self.process_stream.epoch();
-        let cached = thread::with(|thread| {
-            thread.slots.get(self.slot).filter(|slot| slot.settled == epoch)?.answer.clone()
-        });
-        let stream = match cached {
-            Some(stream) if !process::forked() => stream,
-            _ => self.look_again(epoch)?,
+        let stream = match thread::cached(self.slot) {
+            Some((stream, settled)) if settled == epoch && !process::forked() => stream,
+            cached => self.look_again(epoch, cached.map(|(stream, _)| stream))?,
         };
         Ok(Current { stream, typed: PhantomData })
     }
 
     #[inline(never)]
-    fn look_again(&'static self, epoch: u64) -> Result<Rc<Stream>> {
+    fn look_again(&'static self, epoch: u64, cached: Option<Rc<Stream>>) -> Result<Rc<Stream>> {
         process::check_not_forked()?;
-        let answer = match host::get() {
-            Some(host) => self.ask_host(host),
-            None if frameworks::any() => self.follow_frameworks(epoch),
-            None => self.own_answer().map(|stream| self.remember(stream, epoch, 0, false)),
+        let Some(host) = host::get() else { return self.work_out(epoch) };
+        let id = host.current_id(*self.hosted.get_or_try(|| host.device_handle(self.device()))?)?;
+        cached.filter(|cached| cached.0.facts.id == id).map_or_else(|| self.fetch(host), Ok)
+    }
+
+    #[cold]
+    fn fetch(&'static self, host: &dyn Host) -> Result<Rc<Stream>> {
+        Ok(self.remember(host.current_stream(self.device())?, 0, 0, false))
+    }
+
+    #[inline(never)]
+    fn work_out(&'static self, epoch: u64) -> Result<Rc<Stream>> {
+        let answer = match frameworks::any() {
+            true => self.follow_frameworks(epoch),
+            false => self.own_answer().map(|stream| self.remember(stream, epoch, 0, false)),
         };
         answer.map_err(|error| self.blame(error, "get_current_stream"))
     }
@@ -97,16 +105,6 @@ impl DeviceState {
             slot.answer.replace(answer.clone())
         });
         answer
-    }
-
-    #[inline]
-    fn ask_host(&'static self, host: &dyn Host) -> Result<Rc<Stream>> {
-        let id = host.current_id(*self.hosted.get_or_try(|| host.device_handle(self.device()))?)?;
-        let same = |answer: &&Rc<Stream>| answer.0.facts.id == id;
-        match thread::with(|thread| thread.slot(self).answer.as_ref().filter(same).cloned()) {
-            Some(answer) => Ok(answer),
-            None => Ok(self.remember(host.current_stream(self.device())?, 0, 0, false)),
-        }
     }
 
     fn follow_frameworks(&'static self, epoch: u64) -> Result<Rc<Stream>> {

@@ -130,7 +130,7 @@ pub fn leave(token: u64) -> Result<()> {
 }
 
 /// Puts back what `entry` replaced.
-#[inline]
+#[inline(always)]
 pub(super) fn undo(entry: &mut Entry) -> Result<()> {
     let Some(device) = entry.device else { return Ok(()) };
     let taken_back = if entry.handed.is_empty() { Ok(()) } else { take_back(device, entry) };

@@ -91,14 +91,29 @@ pub(super) fn with<T>(body: impl FnOnce(&mut Thread) -> T) -> T {
     THREAD.with(|thread| body(&mut thread.borrow_mut()))
 }
 
+/// A device's cached answer, and the epoch in which it needs no second look.
+#[inline]
+pub(super) fn cached(slot: usize) -> Option<(Rc<Stream>, u64)> {
+    THREAD.with(|thread| {
+        // SAFETY: the reference ends with this closure, which calls nothing that could borrow the state.
+        let slot = unsafe { thread.try_borrow_unguarded() }.ok()?.slots.get(slot)?;
+        Some((slot.answer.clone()?, slot.settled))
+    })
+}
+
 impl Thread {
     #[inline]
     pub fn slot(&mut self, device: &DeviceState) -> &mut Slot {
         if self.slots.len() <= device.slot {
-            self.slots.resize_with(device.slot + 1, Slot::default);
-            self.arrange_cleanup();
+            self.grow(device.slot + 1);
         }
         &mut self.slots[device.slot]
+    }
+
+    #[cold]
+    fn grow(&mut self, len: usize) {
+        self.slots.resize_with(len, Slot::default);
+        self.arrange_cleanup();
     }
 
     /// Returns the cached answer, for the caller to drop.

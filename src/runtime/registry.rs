@@ -104,7 +104,12 @@ pub(crate) fn lookup(name: Name) -> Option<&'static Runtime> {
 
 #[inline]
 pub(crate) fn find(name: Name) -> Result<&'static Runtime> {
-    lookup(name).map_or_else(|| open_by_name(name).map_err(|error| error.during(name.as_str(), "open")), Ok)
+    lookup(name).map_or_else(|| open_or_explain(name), Ok)
+}
+
+#[cold]
+fn open_or_explain(name: Name) -> Result<&'static Runtime> {
+    open_by_name(name).map_err(|error| error.during(name.as_str(), "open"))
 }
 
 /// Notes that this copy now has state of its own, so it can no longer join another.

@@ -50,6 +50,7 @@ cases! {
         t.current().synchronize()?;
     }
 
+    #[alone]
     fn a_replaced_stream_lives_on_and_is_destroyed_once(t) {
         let before = t.live_objects()?[0];
         set_current_stream(&t.stream()?)?;

@@ -29,11 +29,12 @@ fn use_everything(t: &Target, device: Device) -> onestream::Result<()> {
 }
 
 cases! {
+    #[alone]
     fn each_failed_driver_call_changes_and_leaks_nothing(t) {
         let (double, far, own) = (t.double()?, t.second_device()?, t.stream()?);
         onestream::set_current_stream(&own)?;
-        use_everything(t, far)?;
         let (before, mut errors) = (t.live_objects()?, 0);
+        use_everything(t, far)?;
         for nth in 1.. {
             double.call("double_fail_call", &[nth]);
             let outcome = use_everything(t, far);

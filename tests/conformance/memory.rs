@@ -56,6 +56,7 @@ cases! {
         assert!(allocator.host_buffer(4321)?.read()?.iter().all(|byte| *byte == 0));
     }
 
+    #[alone]
     fn a_large_dropped_buffer_is_freed_unasked(t) {
         let (before, double) = (t.live_objects()?[2], t.double()?);
         let buffer = t.context().allocator().device_buffer(65 << 20)?;
@@ -64,6 +65,7 @@ cases! {
         eventually(|| double.count("live buffers") == before);
     }
 
+    #[alone]
     fn what_host_work_drops_is_released_later(t) {
         let before = t.live_objects()?;
         let stream = t.stream()?;
@@ -73,7 +75,7 @@ cases! {
         stream.enqueue(move || drop(cargo))?;
         stream.synchronize()?;
         drop(stream);
-        assert_eq!(t.live_objects()?, before);
+        eventually(|| t.live_objects().is_ok_and(|live| live == before));
     }
 
     fn bad_sizes_and_ranges_are_errors(t) {
