@@ -64,7 +64,7 @@ fn parse_given(device: &Bound<'_, PyAny>) -> PyResult<(&'static Runtime, Option<
         return Ok((default_backend(py)?, Some(index)));
     }
     let Ok(text) = device.cast::<PyString>() else {
-        return parse_given(&crate::call_python(py, "_foreign", "device_of", (device,))?);
+        return parse_given(&crate::calls::call_python(py, "_foreign", "device_of", (device,))?);
     };
     let named: Device = text.to_string_lossy().parse().raise()?;
     Ok((front::open(named.backend()).raise()?, named.index()))

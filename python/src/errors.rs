@@ -42,7 +42,7 @@ pub fn exception(error: Error) -> PyErr {
             error.code(),
             error.code_name(),
         );
-        crate::call_python(py, "_errors", "from_native", details)
+        crate::calls::call_python(py, "_errors", "from_native", details)
             .map_or_else(|failure| failure, PyErr::from_value)
     })
 }

@@ -9,6 +9,7 @@ use onestream::{Device, ErrorKind, Result};
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::calls::{call, call_method};
 use crate::devices::{self, Argument};
 use crate::errors::{Raise, carry};
 use crate::stream::Stream;
@@ -22,7 +23,8 @@ thread_local! {
 fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Option<T>> {
     let run = |py: Python<'_>| {
         let owed = OWED.try_with(RefCell::take).unwrap_or_default();
-        let result = owed.iter().try_for_each(|undo| undo.call0(py).map(drop)).and_then(|()| body(py));
+        let result =
+            owed.iter().try_for_each(|undo| call(undo.bind(py), ()).map(drop)).and_then(|()| body(py));
         result.map_err(|raised| carry(py, ErrorKind::Framework, raised))
     };
     front::holds_gil().then(|| Python::try_attach(run)).flatten().transpose()
@@ -38,27 +40,29 @@ unsafe impl Framework for Adapter {
     }
 
     fn current(&self, device: Device) -> Result<Option<usize>> {
-        if_reachable(|py| self.0.bind(py).call_method1(intern!(py, "current"), (device.index(),))?.extract())
+        if_reachable(|py| call_method(&self.0, intern!(py, "current"), (device.index(),))?.extract())
     }
 
     fn owner(&self, device: Device) -> Result<Option<Owner>> {
         if_reachable(|py| {
-            Ok(Box::new(self.0.call_method1(py, intern!(py, "owner"), (device.index(),))?) as Owner)
+            Ok(Box::new(call_method(&self.0, intern!(py, "owner"), (device.index(),))?.unbind()) as Owner)
         })
     }
 
     fn set(&self, stream: onestream::Stream) -> Result<bool> {
-        if_reachable(|py| self.0.call_method1(py, intern!(py, "set"), (Stream(stream),)))
+        if_reachable(|py| call_method(&self.0, intern!(py, "set"), (Stream(stream),)).map(drop))
             .map(|set| set.is_some())
     }
 
     fn enter(&self, stream: onestream::Stream) -> Result<Option<HostWork>> {
-        let Some(undo) = if_reachable(|py| self.0.call_method1(py, intern!(py, "enter"), (Stream(stream),)))?
+        let Some(undo) = if_reachable(|py| {
+            call_method(&self.0, intern!(py, "enter"), (Stream(stream),)).map(Bound::unbind)
+        })?
         else {
             return Ok(None);
         };
         Ok(Some(front::undo(move || {
-            if if_reachable(|py| undo.call0(py))?.is_none() {
+            if if_reachable(|py| call(undo.bind(py), ()).map(drop))?.is_none() {
                 let _ = OWED.try_with(|owed| owed.borrow_mut().push(undo));
             }
             Ok(())

@@ -1,5 +1,6 @@
 //! `onestream._native`. It also exports libonestream's C functions, so C++ can link against the wheel.
 
+mod calls;
 mod devices;
 mod errors;
 mod event;
@@ -11,16 +12,6 @@ mod waits;
 mod work;
 
 use pyo3::prelude::*;
-
-/// Calls a function of one of the package's Python modules.
-fn call_python<'py>(
-    py: Python<'py>,
-    module: &str,
-    function: &str,
-    arguments: impl pyo3::call::PyCallArgs<'py>,
-) -> PyResult<Bound<'py, PyAny>> {
-    py.import(format!("onestream.{module}"))?.call_method1(function, arguments)
-}
 
 /// The native half of onestream.
 #[pymodule(gil_used = true)]

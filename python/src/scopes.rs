@@ -41,7 +41,7 @@ fn current_task(py: Python<'_>) -> PyResult<usize> {
     if running_loop.bind(py).call0()?.is_none() {
         return Ok(0);
     }
-    let task = current_task.bind(py).call0()?;
+    let task = crate::calls::call(current_task.bind(py), ())?;
     Ok(if task.is_none() { 0 } else { task.as_ptr() as usize })
 }
 
@@ -53,7 +53,7 @@ pub fn label_of(stream: &onestream::Stream) -> usize {
 
 #[cold]
 fn warn(py: Python<'_>, function: &str) -> PyResult<()> {
-    crate::call_python(py, "_errors", function, ()).map(drop)
+    crate::calls::call_python(py, "_errors", function, ()).map(drop)
 }
 
 #[inline]

@@ -7,11 +7,12 @@ use pyo3::exceptions::{PyAttributeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::calls::call_python;
 use crate::devices::{self, Argument};
 use crate::errors::{Raise, fail};
 use crate::event::Event;
 use crate::tasks::Done;
-use crate::{call_python, scopes, waits, work};
+use crate::{scopes, waits, work};
 
 /// A queue of work on one device. `with stream:` makes it current, for native code and attached frameworks too.
 ///

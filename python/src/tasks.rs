@@ -70,7 +70,7 @@ impl Done {
     }
 
     pub fn awaiter(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        crate::call_python(py, "_tasks", "wait", (self,))?.call_method0("__await__")
+        crate::calls::call_python(py, "_tasks", "wait", (self,))?.call_method0("__await__")
     }
 }
 

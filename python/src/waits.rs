@@ -42,7 +42,7 @@ pub fn interruptible(
     py: Python<'_>,
     call: impl FnOnce() -> onestream::Result<()> + Send + 'static,
 ) -> PyResult<()> {
-    if !crate::call_python(py, "_tasks", "on_main_thread", ())?.is_truthy()? {
+    if !crate::calls::call_python(py, "_tasks", "on_main_thread", ())?.is_truthy()? {
         return py.detach(call).raise();
     }
     let (send, mut receive) = mpsc::channel();

@@ -2,7 +2,6 @@ import copy
 import ctypes
 import gc
 import json
-import os
 import pickle
 import signal
 import threading
@@ -11,7 +10,7 @@ import weakref
 
 import onestream
 import pytest
-from conftest import DOUBLES, EXAMPLE_PLUGIN, PATIENCE, Gate, needs_double, on_thread, run
+from conftest import DOUBLES, EXAMPLE_PLUGIN, PATIENCE, Gate, on_thread, run
 from onestream import Event, Stream, current_stream
 
 
@@ -127,6 +126,8 @@ def test_ctrl_c_interrupts_a_wait_that_has_released_the_gil(device, wait):
         threading.Event().wait(0.05)
         signal.pthread_kill(main, signal.SIGINT)
 
+    # A shell starts its background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with Gate(stream), pytest.raises(KeyboardInterrupt):
         waiting.set()
@@ -270,35 +271,3 @@ def test_the_command_lists_backends():
         "cpu": True,
     }
     assert "cpu:1" in run(module) and "libxpurt" in run(module)
-
-
-@needs_double
-def test_a_forked_child_gets_an_error(device):
-    stream = Stream(device)
-    with Gate(stream), stream:
-        if (child := os.fork()) == 0:
-            try:
-                stream.synchronize()
-            except onestream.StateError as error:
-                os._exit("spawn" not in str(error))
-            os._exit(2)
-        assert os.waitpid(child, 0)[1] == 0
-
-
-@pytest.mark.parametrize("attempt", range(3))
-def test_exit_is_clean_with_work_pending_and_threads_waiting(attempt):
-    run("""
-        import threading, time, onestream
-        def forever():
-            started.set()
-            while True:
-                time.sleep(0.0001)
-        started, cpu, gpu = threading.Event(), onestream.Stream("cpu"), onestream.Stream()
-        cpu.enqueue(forever)
-        cpu.enqueue(print)
-        cpu.add_done_callback(print)
-        threading.Thread(target=cpu.synchronize, daemon=True).start()
-        gpu.__enter__()
-        event = gpu.record_event()
-        started.wait()
-    """)

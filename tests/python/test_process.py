@@ -1,0 +1,59 @@
+"""Fork and exit. scripts/check-installs runs these on an optimized wheel too, where unwinding differs."""
+
+import os
+
+import onestream
+import pytest
+from conftest import Gate, run
+from onestream import Stream
+
+# A real driver takes its time over exit, in which other threads wake up and want the GIL.
+SLOW_EXIT = """
+        import ctypes, threading, time, onestream
+        libc, started = ctypes.CDLL(None), threading.Event()
+        libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(200_000), None)
+        def forever(*_):
+            started.set()
+            while True:
+                time.sleep(0.0001)
+"""
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_a_forked_child_gets_an_error(device):
+    stream = Stream(device)
+    with Gate(stream), stream:
+        if (child := os.fork()) == 0:
+            try:
+                stream.synchronize()
+            except onestream.StateError as error:
+                os._exit("spawn" not in str(error))
+            os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+
+
+def test_exit_is_clean_with_work_pending_and_threads_waiting():
+    run(f"""{SLOW_EXIT}
+        cpu, gpu = onestream.Stream("cpu"), onestream.Stream()
+        cpu.enqueue(forever)
+        cpu.enqueue(print)
+        cpu.add_done_callback(print)
+        threading.Thread(target=cpu.synchronize, daemon=True).start()
+        gpu.__enter__()
+        event = gpu.record_event()
+        started.wait()
+    """)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "onestream.register('mine', 'cpu', forever, print), onestream.current_stream('cpu')",
+        "onestream.Stream('cpu').wait_stream(type('Foreign', (), {'__cuda_stream__': forever})())",
+    ],
+)
+def test_exit_is_clean_with_a_thread_in_python_code_that_we_called(call):
+    run(f"""{SLOW_EXIT}
+        threading.Thread(target=lambda: ({call}), daemon=True).start()
+        assert started.wait(30)
+    """)
