@@ -7,6 +7,7 @@ pub(crate) mod future;
 mod handover;
 pub(crate) mod pytorch;
 pub(crate) mod read;
+mod recent;
 pub(crate) mod scopes;
 pub(crate) mod set;
 pub(crate) mod slot;

@@ -7,9 +7,9 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use super::frameworks::{self, Attached};
-use super::handover;
+use super::{handover, recent};
 use super::thread::{self, Choice};
-use crate::runtime::DeviceState;
+use crate::runtime::{DeviceState, Provider};
 use crate::runtime::host::{self, Host};
 use crate::{Result, Stream, process};
 
@@ -63,16 +63,39 @@ impl<S, Other: AsRef<Stream>> PartialEq<Other> for Current<S> {
     }
 }
 
+impl Provider {
+    /// The current stream of its device `index`.
+    #[inline]
+    pub(crate) fn current_stream(&self, index: usize) -> Result<Current> {
+        let stream = recent::get(self, index).map_or_else(|| self.look_up(index), Ok)?;
+        Ok(Current { stream, typed: PhantomData })
+    }
+
+    #[inline(never)]
+    fn look_up(&self, index: usize) -> Result<Rc<Stream>> {
+        let device = self.runtime()?.device(Some(index))?;
+        // SAFETY: a settled answer is in the thread's slot, and `thread::with` forgets it before any change.
+        device.answer(|epoch, settled| unsafe { recent::keep(self, device, epoch, settled) })
+    }
+}
+
 impl DeviceState {
     /// Its current stream on this thread. A warm read takes no lock and writes only this thread's memory.
     #[inline]
     pub fn current_stream(&'static self) -> Result<Current> {
+        Ok(Current { stream: self.answer(|_, _| {})?, typed: PhantomData })
+    }
+
+    #[inline]
+    fn answer(&'static self, if_settled: impl FnOnce(u64, &Rc<Stream>)) -> Result<Rc<Stream>> {
         let epoch = self.process_stream.epoch();
-        let stream = match thread::cached(self.slot) {
-            Some((stream, settled)) if settled == epoch && !process::forked() => stream,
-            cached => self.look_again(epoch, cached.map(|(stream, _)| stream))?,
-        };
-        Ok(Current { stream, typed: PhantomData })
+        match thread::cached(self.slot) {
+            Some((stream, settled)) if settled == epoch && !process::forked() => {
+                if_settled(epoch, &stream);
+                Ok(stream)
+            }
+            cached => self.look_again(epoch, cached.map(|(stream, _)| stream)),
+        }
     }
 
     #[inline(never)]

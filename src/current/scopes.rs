@@ -2,8 +2,10 @@
 
 use std::marker::PhantomData;
 
+use super::frameworks::{self, Handed};
 use super::thread::{self, Choice, Entry, Role};
-use super::{frame, frameworks, handover};
+use super::{frame, handover};
+use crate::backend::Backend;
 use crate::runtime::{DeviceState, host};
 use crate::{Error, ErrorKind, Result, Stream, process};
 
@@ -60,44 +62,54 @@ impl Drop for Guard {
 }
 
 /// Opens a scope of `device`, and of `stream` if there is one, and returns its token.
+#[inline]
 pub fn enter(device: &'static DeviceState, stream: Option<&Stream>, label: Label) -> Result<u64> {
+    if host::get().is_some() || frameworks::any() {
+        return enter_with_others(device, stream, label);
+    }
+    device.call("enter", |backend| push(device, stream, label, switch(backend, device, stream)?, Vec::new))
+}
+
+#[inline(never)]
+fn enter_with_others(device: &'static DeviceState, stream: Option<&Stream>, label: Label) -> Result<u64> {
     device.call("enter", |backend| {
         if let Some(host) = host::get() {
             return host.enter(device.device(), stream.cloned(), label);
         }
-        stream.map_or(Ok(()), Stream::check_thread)?;
-        let saved =
-            backend.switch_device(device.index, stream.map_or(0, |stream| stream.0.facts.raw.context))?;
-        let handed = match stream {
-            Some(stream) if frameworks::any() => {
-                hand_over(stream).inspect_err(|_| drop(backend.restore_device(saved)))?
-            }
-            _ => Vec::new(),
-        };
-        let (role, choice) = match stream {
-            Some(stream) => (Role::Scope, Choice::Stream(stream.clone())),
-            None => (Role::DeviceScope, Choice::Silent),
-        };
-        let (token, depth, _stale) = thread::with(|thread| {
-            let token = thread.new_token();
-            thread.scopes.push(Entry {
-                token,
-                role,
-                label,
-                device: Some(device),
-                choice,
-                saved: Some(saved),
-                handed,
-            });
-            (token, thread.scopes.len(), thread.forget_answer(device))
-        });
-        if depth > MAX_DEPTH { leave(token).and(Err(too_deep())) } else { Ok(token) }
+        let saved = switch(backend, device, stream)?;
+        let handed = stream.map_or(Ok(Vec::new()), handover::enter_all);
+        let handed = handed.inspect_err(|_| drop(backend.restore_device(saved)))?;
+        push(device, stream, label, saved, || handed)
     })
 }
 
-#[inline(never)]
-fn hand_over(stream: &Stream) -> Result<Vec<frameworks::Handed>> {
-    handover::enter_all(stream)
+#[inline(always)]
+fn switch(backend: &dyn Backend, device: &DeviceState, stream: Option<&Stream>) -> Result<usize> {
+    stream.map_or(Ok(()), Stream::check_thread)?;
+    backend.switch_device(device.index, stream.map_or(0, |stream| stream.0.facts.raw.context))
+}
+
+#[inline(always)]
+fn push(
+    device: &'static DeviceState,
+    stream: Option<&Stream>,
+    label: Label,
+    saved: usize,
+    handed: impl FnOnce() -> Vec<Handed>,
+) -> Result<u64> {
+    let (token, depth, _stale) = thread::with(|thread| {
+        let token = thread.push_scope(|token| Entry {
+            token,
+            role: if stream.is_some() { Role::Scope } else { Role::DeviceScope },
+            label,
+            device: Some(device),
+            choice: stream.cloned().map_or(Choice::Silent, Choice::Stream),
+            saved: Some(saved),
+            handed: handed(),
+        });
+        (token, thread.scopes.len(), thread.forget_answer(device))
+    });
+    if depth > MAX_DEPTH { leave(token).and(Err(too_deep())) } else { Ok(token) }
 }
 
 #[cold]
@@ -113,24 +125,40 @@ pub fn leave(token: u64) -> Result<()> {
     if process::forked() {
         return Ok(());
     }
+    // Nearly every scope is the innermost one, and has only a device to put back.
+    let plain = thread::with(|thread| {
+        let top = thread.scopes.last()?;
+        let (device, saved) = top.device.zip(top.saved)?;
+        if top.token != token || !top.handed.is_empty() {
+            return None;
+        }
+        Some((device, saved, thread.scopes.pop()?.choice, thread.forget_answer(device)))
+    });
+    match plain {
+        Some((device, saved, _choice, _stale)) => device.call("leave", |backend| backend.restore_device(saved)),
+        None => leave_with_others(token),
+    }
+}
+
+#[inline(never)]
+fn leave_with_others(token: u64) -> Result<()> {
     if let Some(host) = host::get() {
         let left = host.leave(token);
         super::forget_all_answers();
         return left;
     }
-    let plain = thread::with(|thread| {
+    let innermost = thread::with(|thread| {
         let entry = thread.scopes.pop_if(|top| top.token == token && top.role != Role::Setting)?;
         let stale = entry.device.and_then(|device| thread.forget_answer(device));
         Some((entry, stale))
     });
-    match plain {
+    match innermost {
         Some((mut entry, _stale)) => undo(&mut entry),
         None => leave_from_within(token),
     }
 }
 
 /// Puts back what `entry` replaced.
-#[inline(always)]
 pub(super) fn undo(entry: &mut Entry) -> Result<()> {
     let Some(device) = entry.device else { return Ok(()) };
     let taken_back = if entry.handed.is_empty() { Ok(()) } else { take_back(device, entry) };
@@ -141,7 +169,6 @@ pub(super) fn undo(entry: &mut Entry) -> Result<()> {
     taken_back.and(restored)
 }
 
-#[inline(never)]
 fn take_back(device: &'static DeviceState, entry: &mut Entry) -> Result<()> {
     let mut handed = std::mem::take(&mut entry.handed);
     let undone = device.while_current(0, || handover::undo_all(std::mem::take(&mut handed)));

@@ -86,8 +86,9 @@ thread_local! {
     static THREAD: ManuallyDrop<RefCell<Thread>> = const { ManuallyDrop::new(RefCell::new(EMPTY)) };
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn with<T>(body: impl FnOnce(&mut Thread) -> T) -> T {
+    super::recent::forget();
     THREAD.with(|thread| body(&mut thread.borrow_mut()))
 }
 
@@ -123,6 +124,19 @@ impl Thread {
         let slot = self.slots.get_mut(device.slot)?;
         (slot.settled, slot.followed) = (0, 0);
         slot.answer.take()
+    }
+
+    /// Builds the entry where it will lie. `Vec::push` would copy it there, which stalls on the fresh stores.
+    #[inline(always)]
+    pub fn push_scope(&mut self, entry: impl FnOnce(u64) -> Entry) -> u64 {
+        let (token, len) = (self.new_token(), self.scopes.len());
+        self.scopes.reserve(1);
+        // SAFETY: there is room for one more, and it is written before it is counted.
+        unsafe {
+            self.scopes.as_mut_ptr().add(len).write(entry(token));
+            self.scopes.set_len(len + 1);
+        }
+        token
     }
 
     #[inline]

@@ -33,7 +33,10 @@ pub fn default_stream<K: Kind>(device: impl DeviceArg) -> Result<Stream<K>> {
 
 #[inline]
 pub fn get_current_stream<K: Kind>(device: impl DeviceArg) -> Result<Current<Stream<K>>> {
-    device.resolve_in(K::provider())?.current_stream().map(Current::retype)
+    match device.bare_index() {
+        Some(index) => K::provider().current_stream(index).map(Current::retype),
+        None => device.resolve_in(K::provider())?.current_stream().map(Current::retype),
+    }
 }
 
 pub fn set_current_stream<K: Kind>(stream: &Stream<K>) -> Result<Stream<K>> {

@@ -27,7 +27,16 @@ pub trait DeviceArg {
     fn resolve_in(self, provider: &'static Provider) -> Result<&'static DeviceState>;
 
     #[doc(hidden)]
-    fn names_index(&self) -> bool;
+    fn names_index(&self) -> bool {
+        self.bare_index().is_some()
+    }
+
+    /// The index, if it is all that this says.
+    #[doc(hidden)]
+    #[inline]
+    fn bare_index(&self) -> Option<usize> {
+        None
+    }
 }
 
 impl DeviceArg for Option<usize> {
@@ -36,8 +45,9 @@ impl DeviceArg for Option<usize> {
         provider.runtime()?.device(self)
     }
 
-    fn names_index(&self) -> bool {
-        self.is_some()
+    #[inline]
+    fn bare_index(&self) -> Option<usize> {
+        *self
     }
 }
 
@@ -47,8 +57,9 @@ impl DeviceArg for usize {
         Some(self).resolve_in(provider)
     }
 
-    fn names_index(&self) -> bool {
-        true
+    #[inline]
+    fn bare_index(&self) -> Option<usize> {
+        Some(*self)
     }
 }
 
