@@ -7,10 +7,10 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use super::frameworks::{self, Attached};
-use super::{handover, recent};
 use super::thread::{self, Choice};
-use crate::runtime::{DeviceState, Provider};
+use super::{handover, recent};
 use crate::runtime::host::{self, Host};
+use crate::runtime::{DeviceState, Provider};
 use crate::{Result, Stream, process};
 
 /// The stream that was current when it was read. It keeps that stream alive and stays on its thread, which
@@ -81,12 +81,25 @@ impl Provider {
 
 impl DeviceState {
     /// Its current stream on this thread. A warm read takes no lock and writes only this thread's memory.
-    #[inline]
+    #[inline(always)]
     pub fn current_stream(&'static self) -> Result<Current> {
         Ok(Current { stream: self.answer(|_, _| {})?, typed: PhantomData })
     }
 
+    /// The id alone, for a guest to check its cached answer by.
     #[inline]
+    pub(crate) fn current_id(&'static self) -> Result<u64> {
+        let settled =
+            thread::settled_id(self.slot, self.process_stream.epoch()).filter(|_| !process::forked());
+        settled.map_or_else(|| self.read_id(), Ok)
+    }
+
+    #[inline(never)]
+    fn read_id(&'static self) -> Result<u64> {
+        Ok(self.current_stream()?.id().get())
+    }
+
+    #[inline(always)]
     fn answer(&'static self, if_settled: impl FnOnce(u64, &Rc<Stream>)) -> Result<Rc<Stream>> {
         let epoch = self.process_stream.epoch();
         match thread::cached(self.slot) {
@@ -94,25 +107,30 @@ impl DeviceState {
                 if_settled(epoch, &stream);
                 Ok(stream)
             }
-            cached => self.look_again(epoch, cached.map(|(stream, _)| stream)),
+            Some((stream, _)) if self.host_agrees(&stream) => Ok(stream),
+            _ => self.look_again(epoch),
         }
     }
 
-    #[inline(never)]
-    fn look_again(&'static self, epoch: u64, cached: Option<Rc<Stream>>) -> Result<Rc<Stream>> {
-        process::check_not_forked()?;
-        let Some(host) = host::get() else { return self.work_out(epoch) };
-        let id = host.current_id(*self.hosted.get_or_try(|| host.device_handle(self.device()))?)?;
-        cached.filter(|cached| cached.0.facts.id == id).map_or_else(|| self.fetch(host), Ok)
+    /// Whether this copy is a guest, and its host gives the same answer. A failure shows on the second look.
+    #[inline(always)]
+    fn host_agrees(&self, answer: &Stream) -> bool {
+        let (Some(&device), Some(host)) = (self.hosted.get(), host::get()) else { return false };
+        host.current_id(device).is_ok_and(|id| id == answer.0.facts.id)
     }
 
     #[cold]
     fn fetch(&'static self, host: &dyn Host) -> Result<Rc<Stream>> {
+        self.hosted.get_or_try(|| host.device_handle(self.device()))?;
         Ok(self.remember(host.current_stream(self.device())?, 0, 0, false))
     }
 
     #[inline(never)]
-    fn work_out(&'static self, epoch: u64) -> Result<Rc<Stream>> {
+    fn look_again(&'static self, epoch: u64) -> Result<Rc<Stream>> {
+        process::check_not_forked()?;
+        if let Some(host) = host::get() {
+            return self.fetch(host);
+        }
         let answer = match frameworks::any() {
             true => self.follow_frameworks(epoch),
             false => self.own_answer().map(|stream| self.remember(stream, epoch, 0, false)),

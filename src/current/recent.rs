@@ -41,7 +41,12 @@ pub(super) fn get(provider: &Provider, index: usize) -> Option<Rc<Stream>> {
 /// # Safety
 /// Another count of `answer` must stay on this thread until `forget` is called.
 #[inline]
-pub(super) unsafe fn keep(provider: &Provider, device: &'static DeviceState, epoch: u64, answer: &Rc<Stream>) {
+pub(super) unsafe fn keep(
+    provider: &Provider,
+    device: &'static DeviceState,
+    epoch: u64,
+    answer: &Rc<Stream>,
+) {
     ASKED.set(provider);
     RECENT.set(Recent { index: device.index, device, epoch, answer: Rc::as_ptr(answer) });
 }

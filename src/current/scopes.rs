@@ -135,7 +135,9 @@ pub fn leave(token: u64) -> Result<()> {
         Some((device, saved, thread.scopes.pop()?.choice, thread.forget_answer(device)))
     });
     match plain {
-        Some((device, saved, _choice, _stale)) => device.call("leave", |backend| backend.restore_device(saved)),
+        Some((device, saved, _choice, _stale)) => {
+            device.call("leave", |backend| backend.restore_device(saved))
+        }
         None => leave_with_others(token),
     }
 }

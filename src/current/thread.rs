@@ -92,14 +92,22 @@ pub(super) fn with<T>(body: impl FnOnce(&mut Thread) -> T) -> T {
     THREAD.with(|thread| body(&mut thread.borrow_mut()))
 }
 
+/// `read` must not reach the thread's state.
+#[inline]
+fn peek<T>(slot: usize, read: impl FnOnce(&Slot) -> Option<T>) -> Option<T> {
+    // SAFETY: the reference ends with `read`, which does not borrow the state.
+    THREAD.with(|thread| read(unsafe { thread.try_borrow_unguarded() }.ok()?.slots.get(slot)?))
+}
+
+#[inline]
+pub(super) fn settled_id(slot: usize, epoch: u64) -> Option<u64> {
+    peek(slot, |slot| Some(slot.answer.as_ref().filter(|_| slot.settled == epoch)?.0.facts.id))
+}
+
 /// A device's cached answer, and the epoch in which it needs no second look.
 #[inline]
 pub(super) fn cached(slot: usize) -> Option<(Rc<Stream>, u64)> {
-    THREAD.with(|thread| {
-        // SAFETY: the reference ends with this closure, which calls nothing that could borrow the state.
-        let slot = unsafe { thread.try_borrow_unguarded() }.ok()?.slots.get(slot)?;
-        Some((slot.answer.clone()?, slot.settled))
-    })
+    peek(slot, |slot| Some((slot.answer.clone()?, slot.settled)))
 }
 
 impl Thread {

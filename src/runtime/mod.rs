@@ -102,9 +102,14 @@ impl Runtime {
             Some(index) => index,
             // With one device the driver can give only one answer.
             None if devices.len() == 1 => 0,
-            None => self.callable()?.current_device()?,
+            None => self.current_index()?,
         };
         devices.get(index).ok_or_else(|| self.no_such_device(index))
+    }
+
+    #[inline(never)]
+    fn current_index(&self) -> Result<usize> {
+        self.callable()?.current_device()
     }
 
     /// The backend, if this thread may call it now.
@@ -245,8 +250,16 @@ impl DeviceState {
 impl Device {
     /// Opens the backend and checks the index.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&self) -> Result<&'static DeviceState> {
+        match registry::opened().find(|runtime| runtime.name == self.name) {
+            Some(runtime) => runtime.device(self.index),
+            None => self.open(),
+        }
+    }
+
+    #[cold]
+    fn open(&self) -> Result<&'static DeviceState> {
         registry::find(self.name)?.device(self.index)
     }
 }

@@ -66,9 +66,10 @@ impl Host for ThisCopy {
         Ok(std::ptr::from_ref(device.resolve()?) as usize)
     }
 
+    #[inline]
     fn current_id(&self, device_handle: usize) -> Result<u64> {
         // SAFETY: the handle is from `device_handle`, and devices live as long as the process.
-        Ok(unsafe { &*(device_handle as *const DeviceState) }.current_stream()?.id().get())
+        unsafe { &*(device_handle as *const DeviceState) }.current_id()
     }
 
     fn current_stream(&self, device: Device) -> Result<Stream> {
