@@ -48,7 +48,7 @@ def measure(folder: Path) -> Figures:
     ours = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lonestream", f"-Wl,-rpath,{prefix}/lib"]
     torch = output(ROOT / "scripts/libtorch-flags").split()
     output("c++", "-std=c++17", "-O2", "-shared", "-fPIC", ROOT / "benches/peers.cc", *ours, *torch, "-o", peers)
-    os.environ["ONESTREAM_BENCH_PEERS"] = str(peers)
+    os.environ.update(ONESTREAM_BENCH_PEERS=str(peers), ONESTREAM_BENCH_CUDA_ASYNC=str(ROOT / "bin/cuda_async.so"))
     lines = output(ROOT / "bin/peers") + output(sys.executable, ROOT / "benches/python_peers.py")
     peers.unlink()
     figures: Figures = {}

@@ -13,3 +13,11 @@ use_venv() {
 }
 
 build_doubles() { flock tests/doubles make -s -j2 -C tests/doubles; }
+
+# The tools of CI, and NVIDIA's headers and libclang where build scripts look for them.
+use_vendor_packages() {
+  use_venv scripts/requirements-ci.txt
+  site=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+  export LIBCLANG_PATH=$site/clang/native CUDA_TOOLKIT_PATH=$site/nvidia/cu13
+  BINDGEN_EXTRA_CLANG_ARGS="-isystem $(cc -print-file-name=include)" && export BINDGEN_EXTRA_CLANG_ARGS
+}

@@ -11,7 +11,7 @@ use cudarc::driver::{CudaContext, sys};
 use futures_executor::block_on;
 use onestream::cuda::{self, Event, Stream};
 
-use crate::timing::{Contender, looped, median, processor_time, race, report};
+use crate::timing::{Contender, median, processor_time, race, report};
 
 macro_rules! driver {
     ($function:ident($($argument:expr),*)) => {
@@ -20,21 +20,39 @@ macro_rules! driver {
     };
 }
 
-/// benches/peers.cc, built against libtorch.
-struct Cpp(Option<libloading::Library>);
+fn looped<'a, T>(name: &'a str, mut operation: impl FnMut() -> T + 'a) -> Contender<'a> {
+    (name, Box::new(move |count| (0..count).for_each(|_| drop(black_box(operation())))))
+}
 
-impl Cpp {
-    fn contender<'a>(&'a self, name: &'a str, symbol: &str) -> Option<Contender<'a>> {
-        // SAFETY: each function there takes a count.
-        let run = unsafe { self.0.as_ref()?.get::<extern "C" fn(usize)>(symbol) }.unwrap();
+fn resident_bytes() -> f64 {
+    let pages =
+        std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<f64>();
+    pages.unwrap() * 4096.0
+}
+
+/// A library of contenders, if its variable names one: benches/peers.cc or benches/cuda_async.
+struct Peers(Option<&'static libloading::Library>);
+
+impl Peers {
+    fn load(variable: &str) -> Self {
+        // SAFETY: it is this project's own library. It stays loaded, since libtorch does not survive unloading.
+        let open = |path| &*Box::leak(Box::new(unsafe { libloading::Library::new(path) }.unwrap()));
+        Self(std::env::var_os(variable).map(open))
+    }
+
+    fn function<F: Copy>(&self, symbol: &str) -> Option<F> {
+        // SAFETY: each caller names the type that the library defines.
+        Some(*unsafe { self.0?.get::<F>(symbol) }.unwrap())
+    }
+
+    fn contender<'a>(&self, name: &'a str, symbol: &str) -> Option<Contender<'a>> {
+        let run = self.function::<extern "C" fn(usize)>(symbol)?;
         Some((name, Box::new(move |count| run(count))))
     }
 }
 
 pub fn current_stream() {
-    // SAFETY: it is this project's own library.
-    let cpp = Cpp(std::env::var_os("ONESTREAM_BENCH_PEERS")
-        .map(|path| unsafe { libloading::Library::new(path) }.unwrap()));
+    let cpp = Peers::load("ONESTREAM_BENCH_PEERS");
     let (own, other) = (Stream::new(None).unwrap(), Stream::new(None).unwrap());
     cuda::set_device(0).and_then(|()| cuda::set_current_stream(&own)).unwrap();
     let read =
@@ -53,8 +71,16 @@ pub fn current_stream() {
     );
     let scope = looped("onestream", || other.enter().unwrap());
     race("enter and leave a scope", 100_000, [scope].into_iter().chain(cpp.contender("c10", "c10_guard")));
-    // libtorch does not survive being unloaded.
-    std::mem::forget(cpp);
+}
+
+const CHECKED: &str = "driver, with the checks that protect captures";
+
+fn with_capture_checks(stream: sys::CUstream, call: impl Fn()) {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver!(cuStreamIsCapturing(stream, &mut sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE));
+    driver!(cuThreadExchangeStreamCaptureMode(&mut mode));
+    call();
+    driver!(cuThreadExchangeStreamCaptureMode(&mut mode));
 }
 
 pub fn driver_calls() {
@@ -63,20 +89,13 @@ pub fn driver_calls() {
     let context = CudaContext::new(0).unwrap();
     bare_event.record(&a).unwrap();
     let (raw_a, raw_b, raw_event) = (a.raw().cast(), b.raw().cast(), bare_event.raw().cast());
-    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    let capture_checks = looped("its capture checks", || {
-        driver!(cuStreamIsCapturing(raw_a, &mut status));
-        driver!(cuThreadExchangeStreamCaptureMode(&mut mode));
-        driver!(cuThreadExchangeStreamCaptureMode(&mut mode));
-    });
     race(
         "query",
         20_000,
         [
             looped("onestream", || a.query().unwrap()),
             looped("driver", || driver!(cuStreamQuery(raw_a))),
-            capture_checks,
+            looped(CHECKED, || with_capture_checks(raw_a, || driver!(cuStreamQuery(raw_a)))),
         ],
     );
     race(
@@ -85,6 +104,7 @@ pub fn driver_calls() {
         [
             looped("onestream", || a.synchronize().unwrap()),
             looped("driver", || driver!(cuStreamSynchronize(raw_a))),
+            looped(CHECKED, || with_capture_checks(raw_a, || driver!(cuStreamSynchronize(raw_a)))),
         ],
     );
     race(
@@ -143,7 +163,10 @@ pub fn awaiting() {
         looped("blocking synchronize", || (memset(64), driver!(cuStreamSynchronize(raw)))),
         looped("cuLaunchHostFunc", || (memset(64), block_on(through_host_function(raw)))),
     ];
-    race("memset, then await", 500, contenders);
+    let cuda_async = Peers::load("ONESTREAM_BENCH_CUDA_ASYNC")
+        .function::<extern "C" fn(usize, u64)>("memset_then_await")
+        .map(|run| ("cuda-async", Box::new(move |count| run(count, address)) as _));
+    race("memset, then await", 500, contenders.into_iter().chain(cuda_async));
 
     let start = Instant::now();
     (0..20).for_each(|_| memset(1 << 30));
@@ -157,4 +180,53 @@ pub fn awaiting() {
     };
     report("percent of a core, awaiting 100 ms", "onestream", median((0..9).map(share_of_core).collect()));
     driver!(cuMemFree_v2(address));
+}
+
+/// As many streams and events again are the bare driver's, made and used in turns.
+pub fn many_live_streams() {
+    const BATCH: usize = 50;
+    let make_ours = || Stream::new(None).and_then(|stream| Ok((stream.record_event()?, stream))).unwrap();
+    let make_bare = || {
+        let (mut stream, mut event) = (std::ptr::null_mut(), std::ptr::null_mut());
+        driver!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32));
+        driver!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32));
+        driver!(cuEventRecord(event, stream));
+        (event, stream)
+    };
+    let (mut ours, mut bare) = (Vec::new(), Vec::new());
+    for total in [1_000, 10_000] {
+        let (mut costs, added) = ([(0.0, 0.0); 2], (total - ours.len()) as f64);
+        while ours.len() < total {
+            let mut makers: [&mut dyn FnMut(); 2] =
+                [&mut || ours.push(make_ours()), &mut || bare.push(make_bare())];
+            for (make, (time, bytes)) in makers.iter_mut().zip(&mut costs) {
+                let (resident, start) = (resident_bytes(), Instant::now());
+                (0..BATCH).for_each(|_| make());
+                *time += start.elapsed().as_nanos() as f64 / added;
+                *bytes += (resident_bytes() - resident) / added;
+            }
+        }
+        for (name, (time, bytes)) in ["onestream", "driver"].into_iter().zip(costs) {
+            report(&format!("{total} live: new stream and event"), name, time);
+            report(&format!("{total} live: bytes per stream and event"), name, bytes);
+        }
+        let (mut next_ours, mut next_bare) = (ours.iter().cycle(), bare.iter().cycle());
+        let record =
+            looped("onestream", || next_ours.next().map(|(event, stream)| event.record(stream).unwrap()));
+        let bare_record = looped("driver", || {
+            next_bare.next().map(|&(event, stream)| driver!(cuEventRecord(event, stream)))
+        });
+        race(&format!("{total} live: record, each in turn"), 10_000, [record, bare_record]);
+        let enter_and_read =
+            || next_ours.next().unwrap().1.scope(|| cuda::get_current_stream(0).unwrap().raw()).unwrap();
+        race(
+            &format!("{total} live: enter, read and leave, each in turn"),
+            10_000,
+            [looped("onestream", enter_and_read)],
+        );
+    }
+    for (event, stream) in bare {
+        driver!(cuEventDestroy_v2(event));
+        driver!(cuStreamDestroy_v2(stream));
+    }
 }

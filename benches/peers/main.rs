@@ -11,9 +11,9 @@ fn main() {
         gpu::current_stream();
         gpu::driver_calls();
         gpu::awaiting();
+        // Before the million jobs, whose freed memory would hide what streams take.
+        gpu::many_live_streams();
     }
-    // Before the million jobs, whose freed memory would hide what streams take.
-    portable::many_live_streams();
     portable::reads_on_many_threads();
     portable::cpu_jobs();
 }

@@ -3,12 +3,10 @@
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
 
-use onestream::cpu;
-use onestream::native::{self, Stream};
+use onestream::{cpu, native};
 
-use crate::timing::{looped, median, processor_time, race, report, resident_bytes};
+use crate::timing::{median, processor_time, race, report};
 
 pub fn cpu_jobs() {
     static RAN: AtomicUsize = AtomicUsize::new(0);
@@ -56,25 +54,6 @@ pub fn reads_on_many_threads() {
     let (one, many): (Vec<_>, Vec<_>) = (0..11).map(|_| (time_reads(1), time_reads(16))).unzip();
     report("current stream, 16 threads", "onestream", median(many));
     report("current stream, 16 threads", "one thread", median(one));
-    let eight = median((0..11).map(|_| time_reads(8)).collect());
-    report("current stream, 16 threads", "8 threads", eight);
-}
-
-pub fn many_live_streams() {
-    let mut live = Vec::new();
-    for total in [1_000, 10_000] {
-        let (label, added) = (format!("{total} live"), (total - live.len()) as f64);
-        let (start, resident) = (Instant::now(), resident_bytes());
-        live.resize_with(total, || {
-            Stream::new(None).and_then(|stream| Ok((stream.record_event()?, stream))).unwrap()
-        });
-        report("making a stream and an event", &label, start.elapsed().as_nanos() as f64 / added);
-        report("bytes per stream and event", &label, (resident_bytes() - resident) / added);
-        let mut turns = live.iter().cycle();
-        let use_next = || {
-            let (event, stream) = turns.next().unwrap();
-            stream.scope(|| event.record(&native::get_current_stream(None).unwrap()).unwrap()).unwrap();
-        };
-        race("enter, read and record", 10_000, [looped(&label, use_next)]);
-    }
+    // Where two threads share a core, this tells that apart from contention.
+    report("current stream, 8 threads", "onestream", median((0..11).map(|_| time_reads(8)).collect()));
 }

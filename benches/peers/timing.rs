@@ -7,10 +7,6 @@ const ROUNDS: usize = 21;
 /// A name, and a function that does its operation so many times.
 pub type Contender<'a> = (&'a str, Box<dyn FnMut(usize) + 'a>);
 
-pub fn looped<'a, T>(name: &'a str, mut operation: impl FnMut() -> T + 'a) -> Contender<'a> {
-    (name, Box::new(move |count| (0..count).for_each(|_| drop(std::hint::black_box(operation())))))
-}
-
 pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
@@ -40,10 +36,4 @@ pub fn processor_time(clock: libc::clockid_t) -> f64 {
     // SAFETY: `time` is a local.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
-
-pub fn resident_bytes() -> f64 {
-    let pages =
-        std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<f64>();
-    pages.unwrap() * 4096.0
 }
