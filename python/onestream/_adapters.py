@@ -15,6 +15,7 @@ class CuPy:
 
     def __init__(self, cupy: Any) -> None:
         self._cuda = cupy.cuda
+        self._has_protocol = hasattr(cupy.cuda.Stream, "from_external") and not cupy.cuda.runtime.is_hip
 
     def owner(self, index: int) -> Any:
         return self._cuda.get_current_stream(index)
@@ -25,7 +26,7 @@ class CuPy:
     def _wrap(self, stream: Stream) -> Any:
         if stream.raw_stream == 0:
             return self._cuda.Stream.null
-        if hasattr(self._cuda.Stream, "from_external") and hasattr(stream, "__cuda_stream__"):
+        if self._has_protocol:
             return self._cuda.Stream.from_external(stream)
         wrapper = self._cuda.ExternalStream(stream.raw_stream, stream.device_index)
         wrapper._keeps_alive = stream

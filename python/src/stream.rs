@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use onestream::{Device, ErrorKind};
 use pyo3::exceptions::{PyAttributeError, PyTypeError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
 use crate::calls::call_python;
@@ -113,7 +114,8 @@ impl Stream {
 
     #[getter]
     fn _as_parameter_<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        py.import("ctypes")?.call_method1("c_void_p", (self.raw_stream(),))
+        static POINTER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        POINTER.import(py, "ctypes", "c_void_p")?.call1((self.raw_stream(),))
     }
 
     /// The CUDA stream protocol. Only cuda streams have it.
@@ -125,7 +127,8 @@ impl Stream {
                 self.0.device()
             )));
         }
-        py.import("functools")?.call_method1("partial", (py.get_type::<PyTuple>(), (0, self.raw_stream())))
+        static PARTIAL: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        PARTIAL.import(py, "functools", "partial")?.call1((py.get_type::<PyTuple>(), (0, self.raw_stream())))
     }
 
     /// Whether all its work is done.

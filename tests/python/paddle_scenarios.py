@@ -100,6 +100,8 @@ SCENARIOS = {
     "absent_backend": lambda: api.set_device("xpu"),
     "unknown_type": lambda: core._get_device_total_memory("nonesuch"),
     "bad_index": lambda: api.Stream("example:9"),
+    "memory_of_a_bad_index": lambda: core._get_device_total_memory("example", 9) > 0,
+    "stream_of_a_bad_index": lambda: core._get_current_stream(9),
     "guard_of_an_index": lambda: api.device_guard(0),
     "equal_streams": lambda: api.current_stream() == api.current_stream(),
     "none_to_a_setter": lambda: api.set_stream(None),

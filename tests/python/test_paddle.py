@@ -20,9 +20,11 @@ def on_plugin(source, *arguments):
 def test_compat_agrees_with_paddle_but_for_the_listed_differences():
     source = Path(__file__).with_name("paddle_scenarios.py").read_text()
     theirs, ours = (json.loads(on_plugin(source, side).splitlines()[-1]) for side in ("paddle", "compat"))
-    assert len(theirs) == 16 and theirs["set"] == [True, True]
+    assert len(theirs) == 18 and theirs["set"] == [True, True]
     assert {name: (theirs[name], ours[name]) for name in theirs if theirs[name] != ours[name]} == {
         "a_guard_is_entered_again": (False, True),
+        "memory_of_a_bad_index": (True, "ValueError"),
+        "stream_of_a_bad_index": ("RuntimeError", "ValueError"),
         "equal_streams": (False, True),
         "none_to_a_setter": ("AttributeError", "TypeError"),
         "external_on_a_plugin": ("RuntimeError", True),
