@@ -14,6 +14,8 @@ ROOT = Path(__file__).parents[2]
 BUILT = Path(os.environ.get("ONESTREAM_TEST_BUILT", ROOT / "target/python"))
 DOUBLES = Path(os.environ.get("ONESTREAM_TEST_DOUBLES", ROOT / "target/doubles"))
 EXAMPLE_PLUGIN = DOUBLES / "example/libexample_plugin.so"
+PREFIX = BUILT / "prefix"
+C_FLAGS = f"-I{PREFIX}/include -I{PREFIX}/include/c10-compat -L{PREFIX}/lib -lonestream -Wl,-rpath,{PREFIX}/lib".split()
 REAL_GPU = "cuda" in os.environ.get("ONESTREAM_TEST_REAL", "")
 PATIENCE = 30
 

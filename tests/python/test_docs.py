@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from conftest import BUILT, ROOT, needs_gpu, run
+from conftest import C_FLAGS, ROOT, needs_gpu, run
 
 
 def examples(*languages):
@@ -22,16 +22,8 @@ def test_python_example(source):
 
 @pytest.mark.parametrize("source", list(examples("c", "cpp")))
 def test_c_example(source, tmp_path):
-    prefix = BUILT / "prefix"
-    flags = [
-        f"-I{prefix}/include",
-        f"-I{prefix}/include/c10-compat",
-        f"-L{prefix}/lib",
-        "-lonestream",
-        f"-Wl,-rpath,{prefix}/lib",
-    ]
     subprocess.run(
-        ["c++", "-std=c++17", "-xc++", "-", *flags, "-o", tmp_path / "example"],
+        ["c++", "-std=c++17", "-xc++", "-", *C_FLAGS, "-o", tmp_path / "example"],
         input=source,
         text=True,
         check=True,

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from conftest import BUILT, ROOT, needs_gpu, run
+from conftest import C_FLAGS, ROOT, needs_gpu, run
 
 pytestmark = needs_gpu
 
@@ -146,25 +146,8 @@ def test_the_c10_test_passes_on_libtorch_and_ours_shares_its_process(tmp_path):
     flags = subprocess.check_output([ROOT / "scripts/libtorch-flags"], text=True).split()
     subprocess.run(["c++", "-std=c++17", ROOT / "tests/c/c10.cc", *flags, "-o", tmp_path / "real"], check=True)
     subprocess.run([tmp_path / "real"], check=True)
-    prefix = BUILT / "prefix"
-    ours = [
-        f"-I{prefix}/include",
-        f"-I{prefix}/include/c10-compat",
-        f"-L{prefix}/lib",
-        "-lonestream",
-        f"-Wl,-rpath,{prefix}/lib",
-    ]
     subprocess.run(
-        [
-            "c++",
-            "-std=c++17",
-            "-shared",
-            "-fPIC",
-            ROOT / "tests/c/in_python.cc",
-            *ours,
-            "-o",
-            tmp_path / "ours.so",
-        ],
+        ["c++", "-std=c++17", "-shared", "-fPIC", ROOT / "tests/c/in_python.cc", *C_FLAGS, "-o", tmp_path / "ours.so"],
         check=True,
     )
     run(f"""

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import onestream
 import pytest
-from conftest import BUILT, ROOT, run
+from conftest import BUILT, PREFIX, ROOT, run
 
-PREFIX, SOURCES = BUILT / "prefix", ROOT / "tests/c"
+SOURCES = ROOT / "tests/c"
 
 
 def shell(command, **variables):
