@@ -79,11 +79,12 @@ def tables(figures: Figures) -> str:
         cells = [label(target), f"{times[target.ours]:.1f}", target.peer, f"{times[target.peer]:.1f}"]
         cells += [ratio(reached, target.speed_up), ratio(target.speed_up, target.speed_up)]
         lines.append(f"| {' | '.join(cells)} | {'yes' if reached >= target.speed_up else '**no**'} |")
-    lines += ["", "| Also measured | Of | Figure (ns unless named) |", "| --- | --- | --- |"]
+    lines += ["", "| Without a target | onestream | Beside | Its figure |", "|" + " --- |" * 4]
     for operation, times in figures.items():
-        lines += [
-            f"| {operation} | {name} | {value:.1f} |" for name, value in times.items() if (operation, name) not in shown
-        ]
+        others = [name for name in times if name != "onestream" and (operation, name) not in shown]
+        lines += [f"| {operation} | {times['onestream']:.1f} | {name} | {times[name]:.1f} |" for name in others]
+        if len(times) == 1:
+            lines.append(f"| {operation} | {times['onestream']:.1f} | | |")
     return "\n".join(lines) + "\n"
 
 

@@ -42,6 +42,28 @@ cases! {
         assert_eq!(ALLOCATIONS.get(), before);
     }
 
+    fn repeated_reads_of_one_index_see_every_change() {
+        set_variable("ONESTREAM_CPU_DEVICES", "2");
+        // From the third read on, a thread takes its shortest path.
+        let stays = |index: usize, stream: &Stream| (0..4).all(|_| cpu::get_current_stream(index).unwrap() == *stream);
+        let (shared, own, far) = (Stream::new(0)?, Stream::new(0)?, Stream::new(1)?);
+        assert!(stays(0, &cpu::default_stream(0)?));
+        std::thread::scope(|scope| scope.spawn(|| cpu::set_process_stream(&shared)).join().unwrap())?;
+        assert!(stays(0, &shared) && own.scope(|| stays(0, &own))? && stays(0, &shared));
+        cpu::set_current_stream(&far)?;
+        assert!(stays(0, &shared) && stays(1, &far) && stays(0, &shared));
+        fails!(cpu::get_current_stream(2), InvalidArgument, "cpu:2");
+        // SAFETY: the child only reads, and ends with `_exit`; `status` is a local.
+        unsafe {
+            let (child, mut status) = (libc::fork(), -1);
+            if child == 0 {
+                libc::_exit(cpu::get_current_stream(0).is_ok().into());
+            }
+            libc::waitpid(child, &mut status, 0);
+            assert_eq!(status, 0);
+        }
+    }
+
     fn idle_and_waiting_streams_hold_no_thread() {
         let (held, streams) = (Stream::new(None)?, (0..500).map(|_| Stream::new(None)).collect::<Result<Vec<_>, _>>()?);
         assert_eq!(threads_named("onestream"), 0);
