@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._errors import from_native
-from ._foreign import as_stream, paddle_streams
+from ._foreign import as_stream, gpu_backend, paddle_streams
 from ._native import Stream
 
 Undo = Callable[[], object]
@@ -15,7 +15,7 @@ class CuPy:
 
     def __init__(self, cupy: Any) -> None:
         self._cuda = cupy.cuda
-        self._has_protocol = hasattr(cupy.cuda.Stream, "from_external") and not cupy.cuda.runtime.is_hip
+        self._has_protocol = hasattr(cupy.cuda.Stream, "from_external") and gpu_backend("cupy") == "cuda"
 
     def owner(self, index: int) -> Any:
         return self._cuda.get_current_stream(index)

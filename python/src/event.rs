@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 
 use crate::devices::{self, Argument};
 use crate::errors::Raise;
-use crate::stream::{any_stream, refuse_pickle};
+use crate::stream::{Stream, any_stream, refuse_pickle};
 use crate::tasks::Done;
 use crate::waits;
 
@@ -48,15 +48,13 @@ impl Event {
     /// Makes the later work of `stream`, or of the current stream, wait for this event.
     #[pyo3(signature = (stream=None))]
     fn wait(&self, py: Python<'_>, stream: Argument) -> PyResult<()> {
-        let stream = self.stream_or_current(py, stream)?;
-        waits::order(py, &stream, self.0.device(), || self.0.done(), || stream.wait_event(&self.0))
+        Stream(self.stream_or_current(py, stream)?).wait_event(py, self)
     }
 
     /// Whether the work before its latest record is done.
     fn query(&self, py: Python<'_>) -> PyResult<bool> {
-        let would_block = |device: onestream::Device| {
-            device.resolve().is_ok_and(|state| !state.runtime().description().capabilities.query)
-        };
+        let would_block =
+            |device: onestream::Device| device.resolve().is_ok_and(|state| !waits::can_query(state));
         if self.0.device().is_some_and(would_block) {
             self.synchronize(py, None)
         } else {

@@ -133,13 +133,17 @@ impl Stream {
 
     /// Whether all its work is done.
     fn query(&self, py: Python<'_>) -> PyResult<bool> {
-        if self.can_query() { py.detach(|| self.0.query()).raise() } else { self.synchronize(py, None) }
+        if waits::can_query(self.0.state()) {
+            py.detach(|| self.0.query()).raise()
+        } else {
+            self.synchronize(py, None)
+        }
     }
 
     /// Waits for its work so far, for at most `timeout` seconds, and says whether that is done.
     #[pyo3(signature = (timeout=None))]
     fn synchronize(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
-        if timeout.is_none() && self.can_query() && self.query(py)? {
+        if timeout.is_none() && waits::can_query(self.0.state()) && self.query(py)? {
             return Ok(true);
         }
         waits::wait(py, timeout, || self.0.done())
@@ -158,7 +162,7 @@ impl Stream {
     }
 
     /// Makes its later work wait for the event's latest record. The host does not wait.
-    fn wait_event(&self, py: Python<'_>, event: &Event) -> PyResult<()> {
+    pub fn wait_event(&self, py: Python<'_>, event: &Event) -> PyResult<()> {
         waits::order(py, &self.0, event.0.device(), || event.0.done(), || self.0.wait_event(&event.0))
     }
 
@@ -243,11 +247,5 @@ impl Stream {
 
     fn __reduce__(&self) -> PyResult<()> {
         Err(refuse_pickle("Stream"))
-    }
-}
-
-impl Stream {
-    fn can_query(&self) -> bool {
-        self.0.state().runtime().description().capabilities.query
     }
 }

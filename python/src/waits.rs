@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use onestream::__front::DeviceState;
 use onestream::{Done, ErrorKind};
 use pyo3::prelude::*;
 
@@ -10,6 +11,11 @@ use crate::errors::{Raise, fail};
 
 /// How long a signal may go unnoticed.
 const SLICE: Duration = Duration::from_millis(50);
+
+/// Where this is false a query blocks, so it is made as a wait.
+pub fn can_query(device: &DeviceState) -> bool {
+    device.runtime().description().capabilities.query
+}
 
 /// Waits for at most `timeout` seconds, and says whether the work is done.
 pub fn wait(py: Python<'_>, timeout: Option<f64>, begin: impl FnOnce() -> Done + Send) -> PyResult<bool> {
@@ -23,15 +29,12 @@ pub fn wait(py: Python<'_>, timeout: Option<f64>, begin: impl FnOnce() -> Done +
         }
         None => Duration::MAX,
     };
-    let (start, mut begin, mut done) = (Instant::now(), Some(begin), None);
+    let (start, mut done) = (Instant::now(), py.detach(begin));
     loop {
         let slice = limit.saturating_sub(start.elapsed()).min(SLICE);
-        let finished = py.detach(|| {
-            done = done.take().or_else(|| begin.take().map(|begin| begin()));
-            done.as_mut().map_or(Ok(true), |done| done.wait_timeout(slice))
-        });
-        if finished.clone().raise()? || start.elapsed() >= limit {
-            return finished.raise();
+        let finished = py.detach(|| done.wait_timeout(slice)).raise()?;
+        if finished || start.elapsed() >= limit {
+            return Ok(finished);
         }
         py.check_signals()?;
     }

@@ -252,7 +252,7 @@ impl Device {
     #[doc(hidden)]
     #[inline(always)]
     pub fn resolve(&self) -> Result<&'static DeviceState> {
-        match registry::opened().find(|runtime| runtime.name == self.name) {
+        match registry::lookup(&self.name) {
             Some(runtime) => runtime.device(self.index),
             None => self.open(),
         }

@@ -24,8 +24,8 @@ pub(super) fn load(path: &Path) -> Result<&'static Runtime> {
     }
     let candidate = Candidate::open(&file)?;
     let name = Name::parse(candidate.device_type()).map_err(|error| refusal(path, error))?;
-    if name.is_built_in() || registry::lookup(name).is_some() {
-        let holder = registry::lookup(name).map_or("onestream", |runtime| &runtime.description.library);
+    if name.is_built_in() || registry::lookup(&name).is_some() {
+        let holder = registry::lookup(&name).map_or("onestream", |runtime| &runtime.description.library);
         return Err(refusal(
             path,
             format!("its device type {} is taken by {holder}: load only one of them", name.as_str()),

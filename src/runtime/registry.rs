@@ -98,13 +98,13 @@ pub(crate) fn opened() -> impl Iterator<Item = &'static Runtime> {
 }
 
 #[inline]
-pub(crate) fn lookup(name: Name) -> Option<&'static Runtime> {
-    opened().find(|runtime| runtime.name == name)
+pub(crate) fn lookup(name: &Name) -> Option<&'static Runtime> {
+    opened().find(|runtime| runtime.name == *name)
 }
 
 #[inline]
 pub(crate) fn find(name: Name) -> Result<&'static Runtime> {
-    lookup(name).map_or_else(|| open_or_explain(name), Ok)
+    lookup(&name).map_or_else(|| open_or_explain(name), Ok)
 }
 
 #[cold]
@@ -156,7 +156,7 @@ fn open_by_name(name: Name) -> Result<&'static Runtime> {
 /// Opens a backend that another crate, or another copy of this one, implements.
 fn register(name: Name, open: Open) -> Result<&'static Runtime> {
     match host::get() {
-        Some(host) if lookup(name).is_none() => {
+        Some(host) if lookup(&name).is_none() => {
             host.offer(name, Box::leak(open()?))?;
             find(name)
         }
@@ -171,7 +171,7 @@ pub(crate) fn add(
     open: impl FnOnce() -> Result<&'static dyn Backend>,
 ) -> Result<&'static Runtime> {
     let _opening = mark_used()?;
-    if let Some(runtime) = lookup(name) {
+    if let Some(runtime) = lookup(&name) {
         return if runtime.is_plugin == is_plugin { Ok(runtime) } else { Err(name_taken(name)) };
     }
     let backend = open()?;

@@ -1,6 +1,6 @@
 # Builds the test doubles and the example plugin into $(DEST).
 DEST ?= ../../target/doubles
-SHARED = -O1 -shared -fPIC -pthread -Wall -Wno-unused-function -I../../src/sys $(EXTRA)
+SHARED = -O1 -shared -fPIC -pthread -Wall -Wno-unused-function -I../../src/sys
 CXX_SHARED = $(CXX) -std=c++17 $(SHARED) -fno-gnu-unique
 
 all: $(addprefix $(DEST)/, cuda/libcuda.so hip/libamdhip64.so hip5/libamdhip64.so.5 xpu/libcudart.so \
