@@ -14,10 +14,15 @@ use_venv() {
 
 build_doubles() { flock tests/doubles make -s -j2 -C tests/doubles; }
 
-# The tools of CI, and NVIDIA's headers and libclang where build scripts look for them.
+# The tools of CI, with libclang and the vendors' headers under $site.
 use_vendor_packages() {
   use_venv scripts/requirements-ci.txt
   site=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
-  export LIBCLANG_PATH=$site/clang/native CUDA_TOOLKIT_PATH=$site/nvidia/cu13
-  BINDGEN_EXTRA_CLANG_ARGS="-isystem $(cc -print-file-name=include)" && export BINDGEN_EXTRA_CLANG_ARGS
+  export LIBCLANG_PATH=$site/clang/native
+}
+
+# What cuda-async needs to build. Our own build.rs must do without it.
+use_cuda_headers() {
+  use_vendor_packages
+  export CUDA_TOOLKIT_PATH=$site/nvidia/cu13 BINDGEN_EXTRA_CLANG_ARGS="-isystem $(cc -print-file-name=include)"
 }
