@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
-use futures_executor::block_on;
+use futures_executor::{LocalPool, block_on};
+use futures_util::task::LocalSpawnExt;
 use onestream::FutureExt;
 
 use crate::target::*;
@@ -91,6 +92,28 @@ cases! {
         tasks.into_iter().try_for_each(|task| runtime.block_on(task).unwrap())?;
         let bare = Vec::from_iter((0..64).map(|_| runtime.spawn(async move { onestream::get_current_stream(device).unwrap().id() })));
         assert!(bare.into_iter().all(|task| runtime.block_on(task).unwrap() == t.default().id()));
+    }
+
+    fn tasks_keep_their_streams_on_a_local_pool(t) {
+        let (mut pool, device, (send, receive)) = (LocalPool::new(), t.device, std::sync::mpsc::channel());
+        let (streams, cancelled) = (t.streams::<3>(), t.stream()?);
+        let (endless, abort) = futures_util::future::abortable(std::future::pending::<()>().on_stream(&cancelled));
+        pool.spawner().spawn_local(async { assert!(endless.await.is_err()) }).unwrap();
+        for stream in &streams {
+            let (own, send, abort) = (stream.clone(), send.clone(), abort.clone());
+            let task = async move {
+                for _ in 0..5 {
+                    suspend_once().await;
+                    abort.abort();
+                    own.done().await.unwrap();
+                    send.send(onestream::get_current_stream(device).unwrap() == own).unwrap();
+                }
+            };
+            let task = task.on_stream(stream);
+            pool.spawner().spawn_local(async { task.await.unwrap() }).unwrap();
+        }
+        pool.run();
+        assert_eq!((Vec::from_iter(receive.try_iter()), t.current()), (vec![true; 15], t.default()));
     }
 
     fn a_task_takes_its_settings_from_thread_to_thread(t) {
