@@ -12,7 +12,7 @@ macro_rules! c_table {
         #[repr(C)]
         pub(super) struct $table {
             pub size: usize,
-            $($method: unsafe extern "C" fn(
+            $(pub $method: unsafe extern "C" fn(
                 this: *const std::ffi::c_void,
                 $($argument: <$type as Wire>::C,)*
                 output: *mut <$output as Wire>::C,

@@ -4,6 +4,7 @@
 //! uses that copy's backends and current streams, through a versioned C table. Join before any other use.
 #![allow(unsafe_code)]
 
+mod layout;
 mod objects;
 mod serve;
 mod tables;

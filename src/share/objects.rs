@@ -19,10 +19,10 @@ use crate::{Error, ErrorKind, Result, Stream, janitor};
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct SentStream {
-    record: Boxed,
-    retain: unsafe extern "C" fn(*mut c_void),
-    backend: Name,
-    facts: Facts,
+    pub record: Boxed,
+    pub retain: unsafe extern "C" fn(*mut c_void),
+    pub backend: Name,
+    pub facts: Facts,
 }
 
 /// A guest's reference to the host's record.
