@@ -12,9 +12,11 @@ macro_rules! runtime_api {
 
         use $crate::backend::{
             Adopted, Backend, Capabilities, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind,
-            PriorityRange, RawEvent, RawStream, host_calls, loader,
+            PriorityRange, RawEvent, RawStream, handles, host_calls::HostCalls,
         };
-        use $crate::{Error, ErrorKind, Result};
+        use $crate::error::{Error, ErrorKind, Result};
+        use $crate::os::libraries::text_or;
+        use $crate::swallowed::OrWarn;
 
         type Status = sys::[<$prefix Error_t>];
 
@@ -68,7 +70,7 @@ macro_rules! runtime_api {
                 let name = status!(self.[<$prefix GetErrorName>](status)).unwrap_or(std::ptr::null());
                 let text = status!(self.[<$prefix GetErrorString>](status)).unwrap_or(std::ptr::null());
                 // SAFETY: each is null or a static string of the runtime.
-                let (name, text) = unsafe { (loader::text_or(name, "unnamed"), loader::text_or(text, "the runtime failed")) };
+                let (name, text) = unsafe { (text_or(name, "unnamed"), text_or(text, "the runtime failed")) };
                 let kind = match status {
                     sys::[<$prefix ErrorMemoryAllocation>] => ErrorKind::OutOfMemory,
                     sys::[<$prefix ErrorStreamCaptureUnsupported>]..=sys::[<$prefix ErrorStreamCaptureWrongThread>] => ErrorKind::Capturing,
@@ -84,7 +86,7 @@ macro_rules! runtime_api {
                 let result = body();
                 if before != device {
                     // The result must stand regardless, or an object would be lost or destroyed twice.
-                    let _ = self.restore_device(before);
+                    self.restore_device(before).or_warn("put the thread's device back");
                 }
                 result
             }
@@ -165,7 +167,7 @@ macro_rules! runtime_api {
             }
 
             unsafe fn adopt_stream(&self, device: usize, handle: usize) -> Result<Adopted> {
-                if let Some(reserved) = loader::screen_handle(device, handle)? {
+                if let Some(reserved) = handles::screen(device, handle)? {
                     return Ok(reserved);
                 }
                 let (mut found, mut priority) = (device as c_int, 0);
@@ -200,13 +202,12 @@ macro_rules! runtime_api {
             }
 
             fn enqueue(&self, stream: RawStream, work: HostWork) -> Result<()> {
-                unsafe extern "C" fn called_back(_: sys::[<$prefix Stream_t>], _: Status, call: *mut c_void) {
-                    // SAFETY: the runtime passes the user data back, once.
-                    unsafe { host_calls::run(call) }
+                extern "C" fn called_back(_: sys::[<$prefix Stream_t>], _: Status, call: *mut c_void) {
+                    HostCalls::run(call)
                 }
                 let handle = stream.handle as _;
                 self.on(stream.device, || self.calls.launch(stream, work, |data| match self.api.[<$prefix LaunchHostFunc>] {
-                    Ok(_) => call!(self.[<$prefix LaunchHostFunc>](handle, Some(host_calls::run), data)),
+                    Ok(_) => call!(self.[<$prefix LaunchHostFunc>](handle, Some(HostCalls::run), data)),
                     Err(_) => call!(self.[<$prefix StreamAddCallback>](handle, Some(called_back), data, 0)),
                 }))
             }

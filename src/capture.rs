@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use crate::backend::no_capture;
 use crate::event::settled;
 use crate::memory::block::{Access, Block, use_on};
-use crate::sync::lock;
+use crate::os::sync::lock;
 use crate::{Error, ErrorKind, Event, Result, Stream, process};
 
 /// Each block once, by its address.

@@ -86,7 +86,7 @@ impl DeviceState {
     /// Its context.
     pub fn context(&'static self) -> Result<&'static DeviceContext> {
         self.call("context", |backend| {
-            self.context.get_or_try(|| {
+            self.context.get_or_try_init(|| {
                 let min_chunk_size = backend.min_chunk_size(self.index)?.max(1);
                 Ok(DeviceContext { state: self, name: self.product_name()?, min_chunk_size })
             })

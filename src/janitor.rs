@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::error::contain;
+use crate::os::sync::lock;
 use crate::process;
-use crate::sync::lock;
 
 const PAUSE: Duration = Duration::from_millis(5);
 

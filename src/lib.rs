@@ -18,21 +18,19 @@ pub mod backend;
 mod capture;
 mod context;
 mod current;
-mod device;
 mod done;
 mod error;
 mod event;
 mod janitor;
-mod loaded;
 pub mod memory;
-mod once;
+mod os;
 mod process;
 #[path = "api/root.rs"]
 mod root;
 mod runtime;
 pub mod share;
 mod stream;
-mod sync;
+mod swallowed;
 mod sys;
 pub mod typed;
 
@@ -68,17 +66,18 @@ cfg_if::cfg_if! {
 }
 
 pub use backend::Capabilities;
+pub use backend::names::{Device, ToDevice};
 pub use capture::Graph;
 pub use context::DeviceContext;
 pub use current::future::{FutureExt, OnStream};
 pub use current::read::Current;
 pub use current::scopes::Guard;
 pub use current::set::{set_current_stream, set_process_stream};
-pub use device::{Device, ToDevice};
 pub use done::Done;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventBuilder};
 pub use memory::{Allocator, DeviceBuffer, HostBuffer};
+use os::libraries as loaded;
 pub use root::{
     BackendInfo, backends, clear_current_stream, default_stream, device_count, enter_device,
     get_current_stream, get_device, set_device, synchronize,

@@ -1,17 +1,19 @@
-//! loom models of the three lock-free or hand-locked pieces. Each is the crate's own file, on loom's primitives.
+//! loom models of the lock-free or hand-locked pieces. Each is the crate's own file, on loom's primitives.
 #![allow(dead_code)]
+
+mod os {
+    pub(crate) use super::sync;
+}
 
 mod sync {
     pub use loom::sync::Mutex;
-    pub use loom::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+    pub use loom::sync::atomic::{AtomicU64, Ordering};
 
     pub fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
         mutex.lock().unwrap()
     }
 }
 
-#[path = "../src/once.rs"]
-mod once;
 #[path = "../src/done/signal.rs"]
 mod signal;
 #[path = "../src/current/slot.rs"]
@@ -46,35 +48,6 @@ fn a_reader_never_keeps_a_replaced_process_stream() {
         assert!(matches!(replaced, [None, Some(1)] | [Some(2), None]));
     });
 }
-
-#[test]
-fn racing_threads_make_one_context_even_after_a_failure() {
-    loom::model(|| {
-        let shared = Arc::new((once::TryOnce::default(), AtomicU64::new(0)));
-        let racers = [(); 3].map(|()| shared.clone()).map(|shared| {
-            thread::spawn(move || {
-                let make = || {
-                    Some(shared.1.fetch_add(1, SeqCst))
-                        .filter(|attempt| *attempt > 0)
-                        .map(loom::cell::Cell::new)
-                        .map(Context)
-                        .ok_or(())
-                };
-                shared.0.get_or_try(make).map(|context| context.0.get())
-            })
-        });
-        let mut results = racers.map(|racer| racer.join().unwrap());
-        results.sort();
-        assert_eq!(results, [Ok(1), Ok(1), Err(())]);
-    });
-}
-
-/// loom checks that each read of the cell comes after its making.
-struct Context(loom::cell::Cell<u64>);
-
-#[allow(unsafe_code)]
-// SAFETY: the cell is only read once it is shared.
-unsafe impl Sync for Context {}
 
 struct Woken(AtomicU64);
 

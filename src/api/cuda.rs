@@ -8,7 +8,7 @@ pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream};
 
 use crate::backend::cuda::{check_loadable, driver};
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 static PROVIDER: crate::backend::Provider = crate::backend::Provider::built_in("cuda");
 
@@ -56,7 +56,7 @@ impl Stream {
                         CudaContext::from_raw_context(device, handle, context as _)
                     }),
             };
-            let made = made.map_err(|error| driver::error(error.0, "CudaContext::new"))?;
+            let made = made.map_err(|error| driver::error(error.0 as u32, "CudaContext::new"))?;
             contexts.push((device, context, made.clone()));
             Ok(made)
         })

@@ -1,7 +1,7 @@
 //! The functions of a backend's module, for a device of any backend.
 
 use crate::backend::Capabilities;
-use crate::device::Name;
+use crate::backend::names::Name;
 use crate::runtime::{Runtime, registry};
 use crate::{Current, Device, Guard, Result, Stream, ToDevice};
 

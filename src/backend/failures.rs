@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::Error;
+use crate::error::{Error, Result};
 
 const REMEMBERED: usize = 16;
 
@@ -44,7 +44,7 @@ impl Failures {
     }
 
     /// As `before`, and hides those failures from marks that are taken after position `now`.
-    pub fn report(&mut self, mark: u64, now: u64) -> crate::Result<()> {
+    pub fn report(&mut self, mark: u64, now: u64) -> Result<()> {
         let Some(error) = self.before(mark) else { return Ok(()) };
         for failure in self.0.iter_mut().filter(|failure| failure.position <= mark) {
             failure.reported_through.get_or_insert(now);

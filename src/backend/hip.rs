@@ -2,8 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
+use super::library::{Library, path_variable};
+use crate::os::libraries;
 use crate::sys::hip as sys;
 
 const SONAMES: [&str; 4] = ["libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"];
@@ -12,28 +13,32 @@ struct Hip {
     api: sys::Library,
     path: String,
     count: usize,
-    calls: Arc<host_calls::HostCalls>,
+    calls: HostCalls,
 }
 
 /// A runtime that is loaded already comes first, since handles mean nothing in another one.
 fn candidates() -> Vec<PathBuf> {
     if let Some(file) =
-        loader::variable("ONESTREAM_HIP_LIBRARY").or_else(|| crate::loaded::library("libamdhip64"))
+        path_variable("ONESTREAM_HIP_LIBRARY").or_else(|| libraries::find_loaded("libamdhip64"))
     {
         return vec![file];
     }
-    let named = loader::variable("ROCM_PATH").map(|root| root.join("lib"));
+    let named = path_variable("ROCM_PATH").map(|root| root.join("lib"));
     let folders = named.into_iter().chain([PathBuf::new(), "/opt/rocm/lib".into()]);
     folders.flat_map(|folder| SONAMES.map(|soname| folder.join(soname))).collect()
 }
 
 pub(crate) fn open() -> Result<Box<dyn Backend>> {
     let remedy = "install ROCm, or set ROCM_PATH to its folder or ONESTREAM_HIP_LIBRARY to the file";
-    let (library, path) = loader::first("the HIP runtime", candidates(), remedy)?;
+    // SAFETY: it is AMD's library, or one that the user named.
+    let library = unsafe { Library::load("the HIP runtime", candidates(), remedy) }?;
+    let path = library.path();
     // SAFETY: the bindings describe this library.
-    let api = unsafe { sys::Library::from_library(library) }
+    let api = unsafe { sys::Library::from_library(library.handle.into_libloading()) }
         .map_err(|cause| Error::unavailable(cause.to_string()))?;
-    Ok(Box::new(Hip { api, path: path.display().to_string(), count: 0, calls: Arc::default() }.start()?))
+    Ok(Box::new(
+        Hip { api, path: path.display().to_string(), count: 0, calls: HostCalls::default() }.start()?,
+    ))
 }
 
 impl Hip {
@@ -53,7 +58,7 @@ runtime_api! {
         let mut name = [0; 256];
         call!(self.hipDeviceGetName(name.as_mut_ptr(), 255, device as c_int))?;
         // SAFETY: the last byte is still 0.
-        Ok(unsafe { loader::text_or(name.as_ptr(), "") })
+        Ok(unsafe { text_or(name.as_ptr(), "") })
     }
 
     fn capture_id(&self, stream: RawStream) -> Result<u64> {
@@ -71,7 +76,7 @@ runtime_api! {
         self.relaxed(stream.device, || {
             call!(self.hipStreamEndCapture(stream.handle as _, &mut graph))?;
             let made = call!(self.hipGraphInstantiate(&mut executable, graph, null_mut(), null_mut(), 0));
-            let _ = call!(self.hipGraphDestroy(graph));
+            call!(self.hipGraphDestroy(graph)).or_warn("destroy a graph");
             made.map(|()| executable as usize)
         })
     }

@@ -1,26 +1,29 @@
-//! What a backend implements. To add one, see the [guide](crate::guide::adding_a_device).
-#![allow(unsafe_code)]
+//! What a backend implements, the helpers for that, and the backends that come with the crate.
 
-pub(crate) mod cpu;
+pub(crate) mod built_in;
+mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 #[cfg(feature = "custom-device")]
-pub(crate) mod custom;
+mod custom;
+pub(crate) mod drivers;
 mod failures;
+#[cfg(any(feature = "cuda", feature = "hip", feature = "xpu"))]
+mod handles;
 #[cfg(feature = "hip")]
-pub(crate) mod hip;
-#[cfg(any(feature = "cuda", feature = "hip", feature = "xpu", feature = "custom-device"))]
-mod host_calls;
-#[cfg(any(feature = "cuda", feature = "hip", feature = "xpu", feature = "custom-device"))]
-mod loader;
+mod hip;
+pub(crate) mod host_calls;
+mod interface;
+pub(crate) mod library;
+pub(crate) mod names;
 pub(crate) mod polling;
 mod types;
 pub(crate) mod work;
 #[cfg(feature = "xpu")]
-pub(crate) mod xpu;
+mod xpu;
 
-use std::time::Duration;
-
+pub use interface::Backend;
+pub(crate) use interface::no_capture;
 pub use types::{
     Adopted, Capabilities, Description, Direction, EventFlags, MemoryInfo, MemoryKind, PriorityRange,
     RawEvent, RawStream,
@@ -28,166 +31,3 @@ pub use types::{
 pub use work::HostWork;
 
 pub use crate::runtime::Provider;
-use crate::{Error, Result};
-
-/// A device runtime, seen through raw handles.
-///
-/// onestream validates first, so a backend gets only device indices in range and live handles that it
-/// returned itself. Keep the implementing type private, so that nobody else can pass it others. A backend
-/// holds no current-stream state, and only `switch_device` and `restore_device` change the thread's device.
-///
-/// # Safety
-/// Safe code relies on the backend to keep stream order, to report no work complete before it is, and to
-/// return memory of the size asked for, which the host may read where it is [`MemoryKind::Host`] or
-/// [`Capabilities::host_memory`] is set.
-pub unsafe trait Backend: Send + Sync + 'static {
-    /// What the backend is and can do. Asked once.
-    fn describe(&self) -> Result<Description>;
-
-    /// The device that the driver has current on this thread.
-    fn current_device(&self) -> Result<usize> {
-        Ok(0)
-    }
-    /// Makes `device` (and `context`, unless 0) current, and returns what `restore_device` needs.
-    fn switch_device(&self, device: usize, context: usize) -> Result<usize> {
-        let _ = (device, context);
-        Ok(0)
-    }
-    /// Undoes `switch_device`.
-    fn restore_device(&self, saved: usize) -> Result<()> {
-        let _ = saved;
-        Ok(())
-    }
-    /// False if nobody in the process has a context on `device` yet.
-    fn device_is_started(&self, device: usize) -> Result<bool> {
-        let _ = device;
-        Ok(true)
-    }
-    /// The device's product name.
-    fn device_name(&self, device: usize) -> Result<String>;
-    /// The device's total and free memory.
-    fn memory_info(&self, device: usize) -> Result<MemoryInfo>;
-    /// The granularity of the device's allocations, in bytes.
-    fn min_chunk_size(&self, device: usize) -> Result<usize> {
-        let _ = device;
-        Ok(256)
-    }
-    /// The priorities that the device's streams can have.
-    fn priority_range(&self, device: usize) -> Result<PriorityRange> {
-        let _ = device;
-        Ok(PriorityRange { least: 0, greatest: 0 })
-    }
-    /// Waits for every stream of the device.
-    fn synchronize_device(&self, device: usize) -> Result<()>;
-
-    /// Makes a stream. The default stream is never made: it is the one whose other fields are all 0.
-    fn create_stream(&self, device: usize, priority: i32, blocking: bool) -> Result<RawStream>;
-    /// Describes a foreign stream without disturbing a capture. `device` is where to assume that it is if
-    /// the handle does not tell.
-    ///
-    /// # Safety
-    /// `handle` must be a live stream of this runtime, or one of its special values.
-    unsafe fn adopt_stream(&self, device: usize, handle: usize) -> Result<Adopted> {
-        Ok(Adopted::new(RawStream::new(device, handle), 0))
-    }
-    /// Destroys a stream from `create_stream`. It is idle unless [`Capabilities::prompt_release`] is set.
-    fn destroy_stream(&self, stream: RawStream) -> Result<()>;
-    /// Whether the stream's work is done. Reports failed host work, once.
-    fn query_stream(&self, stream: RawStream) -> Result<bool>;
-    /// Waits for the stream's work. Reports failed host work, once.
-    fn synchronize_stream(&self, stream: RawStream) -> Result<()>;
-    /// Makes the stream's later work wait for the event's latest record.
-    fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()>;
-    /// Runs `work` in stream order, and keeps its error for the next query or synchronize.
-    fn enqueue(&self, stream: RawStream, work: HostWork) -> Result<()>;
-    /// A position after all host work enqueued so far, for `take_failure`.
-    fn work_mark(&self, stream: RawStream) -> Result<u64> {
-        let _ = stream;
-        Ok(0)
-    }
-    /// Reports host work that failed before `mark`, so that a later query does not.
-    fn take_failure(&self, stream: RawStream, mark: u64) -> Result<()> {
-        let _ = (stream, mark);
-        Ok(())
-    }
-
-    /// Makes an event that can be recorded on `stream` and on others of its device and context.
-    fn create_event(&self, stream: RawStream, flags: EventFlags) -> Result<RawEvent>;
-    /// Destroys an event. It is complete unless [`Capabilities::prompt_release`] is set.
-    fn destroy_event(&self, event: RawEvent) -> Result<()>;
-    /// Marks the stream's work so far.
-    fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()>;
-    /// Whether a recorded event is complete.
-    fn query_event(&self, event: RawEvent) -> Result<bool>;
-    /// Waits for a recorded event.
-    fn synchronize_event(&self, event: RawEvent) -> Result<()>;
-    /// Waits at most `limit` for a recorded event, and says whether it is complete.
-    fn synchronize_event_for(&self, event: RawEvent, limit: Duration) -> Result<bool> {
-        polling::until(limit, || self.query_event(event))
-    }
-    /// Milliseconds between two complete timing events.
-    fn elapsed_ms(&self, start: RawEvent, end: RawEvent) -> Result<f64> {
-        let _ = (start, end);
-        Err(Error::unsupported("this backend's events keep no time: use a host clock"))
-    }
-
-    /// Allocates `len` bytes, at least one, and returns their address.
-    fn allocate(&self, device: usize, kind: MemoryKind, len: usize) -> Result<usize>;
-    /// Frees an allocation.
-    ///
-    /// # Safety
-    /// The arguments must be those of one `allocate` and its result, and no work may still use it.
-    unsafe fn free(&self, device: usize, kind: MemoryKind, address: usize, len: usize) -> Result<()>;
-    /// Copies in stream order.
-    ///
-    /// # Safety
-    /// Both ranges must be allocated, disjoint and not otherwise written until the copy is done.
-    unsafe fn copy(
-        &self,
-        stream: RawStream,
-        direction: Direction,
-        to: usize,
-        from: usize,
-        len: usize,
-    ) -> Result<()>;
-    /// Fills device memory in stream order.
-    ///
-    /// # Safety
-    /// The range must be allocated and not otherwise used until the fill is done.
-    unsafe fn fill(&self, stream: RawStream, to: usize, value: u8, len: usize) -> Result<()>;
-
-    /// Whether waiting for the stream now would ruin a capture.
-    fn is_capturing(&self, stream: RawStream) -> Result<bool> {
-        let _ = stream;
-        Ok(false)
-    }
-    /// A number that is the same on all streams of one capture.
-    fn capture_id(&self, stream: RawStream) -> Result<u64> {
-        let _ = stream;
-        Ok(0)
-    }
-    /// Starts to capture, in a mode that leaves other threads free.
-    fn begin_capture(&self, stream: RawStream) -> Result<()> {
-        let _ = stream;
-        Err(no_capture())
-    }
-    /// Ends the capture, even if it fails, and returns a graph that is ready to launch.
-    fn end_capture(&self, stream: RawStream) -> Result<usize> {
-        let _ = stream;
-        Err(no_capture())
-    }
-    /// Launches a graph from `end_capture`.
-    fn launch_graph(&self, graph: usize, stream: RawStream) -> Result<()> {
-        let _ = (graph, stream);
-        Err(no_capture())
-    }
-    /// Destroys a graph that was captured on `stream` and whose launches are done.
-    fn destroy_graph(&self, graph: usize, stream: RawStream) -> Result<()> {
-        let _ = (graph, stream);
-        Err(no_capture())
-    }
-}
-
-pub(crate) fn no_capture() -> Error {
-    Error::unsupported("this backend cannot capture graphs (cuda and hip can): run the work directly")
-}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::Result;
+use crate::error::Result;
 
 /// Short work finishes sooner than a sleeping thread wakes, so waits spin this long first.
 pub(crate) const SPIN: Duration = Duration::from_micros(20);
@@ -12,8 +12,12 @@ pub(crate) fn pause(age: Duration) -> Duration {
     (age / 16).clamp(Duration::from_micros(10), Duration::from_millis(1))
 }
 
-/// Asks `is_done` until it says yes or `limit` has passed.
-pub(crate) fn until(limit: Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
+/// Asks `is_done` until it says yes or `limit` has passed, and returns its last answer. It spins for a few
+/// microseconds, and then sleeps for longer the longer it has waited.
+///
+/// # Errors
+/// The first error of `is_done`.
+pub fn poll_until(limit: Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
     let start = Instant::now();
     while !is_done()? {
         let age = start.elapsed();

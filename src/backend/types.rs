@@ -111,6 +111,10 @@ pub struct Capabilities {
     pub prompt_release: bool,
     /// The backend may be called from queued host work.
     pub reentrant: bool,
+    /// New allocations are filled with zeros.
+    pub zeroed_allocations: bool,
+    /// Waiting for another device's event holds the host, even where `stream_wait` is set.
+    pub device_local_events: bool,
 }
 
 /// A backend's account of itself.

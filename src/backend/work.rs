@@ -2,7 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Error, ErrorKind, Result, process};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::thread;
 
 /// A closure to run in stream order. Running it never unwinds: a panic comes back as an error.
 pub struct HostWork(pub(crate) Callback);
@@ -11,23 +12,30 @@ pub struct HostWork(pub(crate) Callback);
 pub(crate) type Callback = Box<dyn FnOnce(bool) -> Result<()> + Send>;
 
 impl HostWork {
-    pub(crate) fn new(work: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
+    /// Wraps `work`. A backend that runs its own queues can use this for its copies and fills too.
+    pub fn new(work: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
         Self(Box::new(move |in_driver| {
             let run = || catch_unwind(AssertUnwindSafe(work));
-            let outcome = if in_driver { process::restricted(run) } else { run() };
+            let outcome = if in_driver { thread::restricted(run) } else { run() };
             outcome
                 .unwrap_or_else(|panic| Err(Error::from_panic(ErrorKind::WorkFailed, "queued work", panic)))
         }))
     }
 
     /// Runs the work on a thread that may call the backend.
+    ///
+    /// # Errors
+    /// The work's own, or `WorkFailed` if it panicked.
     pub fn run(self) -> Result<()> {
         (self.0)(false)
     }
 
     /// Runs the work inside a driver's callback. What it drops is released later, on another thread.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
     pub fn run_in_driver(self) -> Result<()> {
-        process::restricted(|| (self.0)(true))
+        thread::restricted(|| (self.0)(true))
     }
 }
 

@@ -2,8 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use super::library::{Library, path_variable};
+use crate::os::libraries;
 use crate::sys::{xpu as sys, xpurt};
 
 const USUAL_FOLDERS: [&str; 2] = ["/usr/local/xpu/so", "/usr/local/xre/so"];
@@ -15,7 +16,12 @@ struct Xpu {
     xpurt: Option<xpurt::Library>,
     path: String,
     count: usize,
-    calls: Arc<host_calls::HostCalls>,
+    calls: HostCalls,
+}
+
+fn load(what: &str, file: PathBuf) -> Result<Library> {
+    // SAFETY: it is Kunlunxin's library, or one that the user named.
+    unsafe { Library::load(what, [file], REMEDY) }
 }
 
 /// The file in `folder` whose name starts with `stem`; the shortest, which is the usual link.
@@ -34,20 +40,20 @@ fn file_in(folder: &Path, stem: &str) -> Option<PathBuf> {
 /// NVIDIA's runtime has the same name and symbols, so only the one beside libxpurt is taken. A folder that
 /// holds both vendors' links is told apart by where libxpurt really is.
 fn find_runtime() -> Result<PathBuf> {
-    if let Some(named) = loader::variable("ONESTREAM_XPU_LIBRARY") {
+    if let Some(named) = path_variable("ONESTREAM_XPU_LIBRARY") {
         return Ok(named);
     }
-    let search_path = loader::variable("LD_LIBRARY_PATH").unwrap_or_default();
+    let search_path = path_variable("LD_LIBRARY_PATH").unwrap_or_default();
     let folders =
-        std::env::split_paths(&search_path).chain(loader::variable("XPU_PATH").map(|root| root.join("so")));
+        std::env::split_paths(&search_path).chain(path_variable("XPU_PATH").map(|root| root.join("so")));
     let folders: Vec<_> = folders
         .chain(USUAL_FOLDERS.map(PathBuf::from))
         .filter(|folder| !folder.as_os_str().is_empty())
         .collect();
-    let loaded = || crate::loaded::library("libxpurt.so");
+    let loaded = || libraries::find_loaded("libxpurt.so");
     let xpurt = loaded()
         .or_else(|| folders.iter().find_map(|folder| file_in(folder, "libxpurt.so")))
-        .or_else(|| loader::open(Path::new("libxpurt.so")).ok().and_then(|_| loaded()));
+        .or_else(|| load("libxpurt", "libxpurt.so".into()).ok().and_then(|_| loaded()));
     let xpurt = xpurt.and_then(|file| file.canonicalize().ok());
     let xpurt = xpurt.ok_or_else(|| {
         Error::unavailable(format!("libxpurt.so is not on the library path or in {folders:?}: {REMEDY}"))
@@ -63,15 +69,20 @@ pub(crate) fn open() -> Result<Box<dyn Backend>> {
     let runtime = find_runtime()?;
     // libxpurt first: the runtime needs it, and its folder may not be on the library path.
     let beside = runtime.parent().and_then(|folder| file_in(folder, "libxpurt.so"));
-    let xpurt = beside.map(|file| loader::first("libxpurt", vec![file], REMEDY)).transpose()?;
-    let (library, path) = loader::first("the XPU runtime", vec![runtime], REMEDY)?;
+    let xpurt = beside.map(|file| load("libxpurt", file)).transpose()?;
+    let library = load("the XPU runtime", runtime)?;
+    let path = library.path();
     // SAFETY: the bindings describe these libraries.
     let (api, xpurt) = unsafe {
-        (sys::Library::from_library(library), xpurt.map(|(library, _)| xpurt::Library::from_library(library)))
+        (
+            sys::Library::from_library(library.handle.into_libloading()),
+            xpurt.map(|xpurt| xpurt::Library::from_library(xpurt.handle.into_libloading())),
+        )
     };
     let (api, xpurt) = (api.map_err(unusable)?, xpurt.transpose().map_err(unusable)?);
     Ok(Box::new(
-        Xpu { api, xpurt, path: path.display().to_string(), count: 0, calls: Arc::default() }.start()?,
+        Xpu { api, xpurt, path: path.display().to_string(), count: 0, calls: HostCalls::default() }
+            .start()?,
     ))
 }
 

@@ -7,8 +7,8 @@ use super::frameworks::{self, Attached};
 use super::handover;
 use super::scopes::{self, Label};
 use super::thread::{self, Choice, Entry, Role};
+use crate::os::sync::lock;
 use crate::runtime::{DeviceState, host};
-use crate::sync::lock;
 use crate::{Result, Stream, process};
 
 /// The guards of suspended tasks, and whether each was dropped meanwhile, outside its task.

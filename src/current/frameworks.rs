@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 
 use super::{handover, thread};
 use crate::backend::HostWork;
-use crate::device::Name;
+use crate::backend::names::Name;
 use crate::error::contain;
+use crate::os::sync::lock;
 use crate::runtime::{DeviceState, host, registry};
 use crate::stream::Owner;
-use crate::sync::lock;
 use crate::{Device, Error, Result, Stream, ToDevice, process};
 
 /// How a framework behaves. Its layout is frozen.

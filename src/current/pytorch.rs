@@ -31,7 +31,7 @@ pub fn attach_pytorch() -> Result<()> {
     if frameworks::is_attached(NAME) {
         return Ok(());
     }
-    let found = LIBRARIES.iter().find_map(|(file, backend)| Some((loaded::library(file)?, backend)));
+    let found = LIBRARIES.iter().find_map(|(file, backend)| Some((loaded::find_loaded(file)?, backend)));
     let (library, backend) = found.ok_or_else(|| {
         Error::unavailable("neither libtorch_cuda.so nor libtorch_hip.so is loaded: import or link a GPU build of PyTorch first")
     })?;

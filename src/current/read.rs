@@ -121,7 +121,7 @@ impl DeviceState {
 
     #[cold]
     fn fetch(&'static self, host: &dyn Host) -> Result<Rc<Stream>> {
-        self.hosted.get_or_try(|| host.device_handle(self.device()))?;
+        self.hosted.get_or_try_init(|| host.device_handle(self.device()))?;
         Ok(self.remember(host.current_stream(self.device())?, 0, 0, false))
     }
 

@@ -1,6 +1,6 @@
 //! A process-wide value that threads cache, with an epoch that tells them when to look again.
 
-use crate::sync::{AtomicU64, Mutex, Ordering, lock};
+use crate::os::sync::{AtomicU64, Mutex, Ordering, lock};
 
 /// Aligned so that no other write lands on the line that every read loads.
 #[repr(align(128))]

@@ -13,7 +13,7 @@ use watcher::Watch;
 pub(crate) use watcher::Watcher;
 
 use crate::backend::polling::{self, SPIN};
-use crate::sync::lock;
+use crate::os::sync::lock;
 use crate::{ErrorKind, Event, Result, Stream, process};
 
 static NEXT_ORDER: AtomicU64 = AtomicU64::new(1);
@@ -92,7 +92,7 @@ impl Pending {
         let Watch { event, device, signal, .. } = &*self.watch;
         process::check_not_forked()?;
         if !self.watched {
-            if device.capabilities().query && polling::until(spin, || event.query())? {
+            if device.capabilities().query && polling::poll_until(spin, || event.query())? {
                 return Poll::Ready(Ok(()));
             }
             device.runtime.watcher.add(self.watch.clone())?;

@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use crate::sync::{Mutex, lock};
+use crate::os::sync::{Mutex, lock};
 
 pub(crate) struct Signal<T>(Mutex<(Option<T>, Option<Waker>)>);
 

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::signal::Signal;
 use crate::backend::polling;
 use crate::error::contain;
+use crate::os::sync::{lock, wait};
 use crate::runtime::DeviceState;
-use crate::sync::{lock, wait};
 use crate::{Event, Result, process};
 
 const LINGER: Duration = Duration::from_secs(1);

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use crate::backend::{Backend, EventFlags, RawEvent};
+use crate::os::sync::lock;
 use crate::runtime::DeviceState;
-use crate::sync::lock;
 use crate::{ErrorKind, Result, Stream, process};
 
 /// Dropped events kept for reuse, of each sort.

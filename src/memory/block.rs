@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use super::cache::Allocation;
 use crate::backend::MemoryKind;
 use crate::event::settled;
+use crate::os::sync::lock;
 use crate::runtime::DeviceState;
 use crate::stream::StreamId;
-use crate::sync::lock;
 use crate::{Error, Event, Result, Stream, process};
 
 /// Past this many reading streams, those that are done are forgotten.

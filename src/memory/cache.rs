@@ -6,8 +6,8 @@ use std::sync::Mutex;
 
 use crate::backend::{Backend, MemoryKind};
 use crate::event::settled;
+use crate::os::sync::lock;
 use crate::runtime::DeviceState;
-use crate::sync::lock;
 use crate::{ErrorKind, Event, Result};
 
 /// Past either limit, the oldest are freed in the background.

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use crate::backend::Backend;
+use crate::backend::names::Name;
 use crate::current::frameworks::{Framework, Holding};
 use crate::current::scopes::{Label, Left};
-use crate::device::Name;
 use crate::stream::Owner;
 use crate::{Device, Error, Result, Stream};
 

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use registry::Provider;
 
+use crate::backend::names::Name;
 use crate::backend::{Backend, Capabilities, Description, MemoryInfo, PriorityRange};
 use crate::current::slot::ProcessSlot;
-use crate::device::Name;
-use crate::once::TryOnce;
 use crate::{Device, DeviceContext, Error, Result, Stream, janitor, process};
+use once_cell::sync::OnceCell;
 
 /// An opened backend. It lives as long as the process.
 pub struct Runtime {
@@ -33,15 +33,15 @@ pub struct DeviceState {
     /// This device's place in each thread's table.
     pub(crate) slot: usize,
     pub(crate) process_stream: ProcessSlot<Stream>,
-    pub(crate) default_stream: TryOnce<Stream>,
-    pub(crate) context: TryOnce<DeviceContext>,
+    pub(crate) default_stream: OnceCell<Stream>,
+    pub(crate) context: OnceCell<DeviceContext>,
     pub(crate) streams: crate::stream::Pool,
     pub(crate) events: crate::event::Pool,
     pub(crate) memory: crate::memory::Cache,
     pub(crate) captures: crate::capture::Active,
     /// The host copy's handle for this device.
-    pub(crate) hosted: TryOnce<usize>,
-    priorities: TryOnce<PriorityRange>,
+    pub(crate) hosted: OnceCell<usize>,
+    priorities: OnceCell<PriorityRange>,
 }
 
 impl Runtime {
@@ -232,7 +232,7 @@ impl DeviceState {
     /// The priorities that its streams can have.
     pub fn priority_range(&self) -> Result<PriorityRange> {
         self.call("priority_range", |backend| {
-            self.priorities.get_or_try(|| backend.priority_range(self.index)).copied()
+            self.priorities.get_or_try_init(|| backend.priority_range(self.index)).copied()
         })
     }
 

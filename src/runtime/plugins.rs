@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::{Runtime, registry};
-use crate::device::Name;
-use crate::sync::lock;
+use crate::backend::names::Name;
+use crate::os::sync::lock;
 use crate::{Error, Result};
 
 /// The folder that was last scanned, and what went wrong there.
@@ -14,7 +14,7 @@ static SCANNED: Mutex<(Option<OsString>, Vec<Error>)> = Mutex::new((None, Vec::n
 
 #[cfg(feature = "custom-device")]
 pub(super) fn load(path: &Path) -> Result<&'static Runtime> {
-    use crate::backend::custom::{Candidate, refusal};
+    use crate::backend::drivers::{CompiledIn, Drivers, plugin_refusal as refusal};
 
     static LOADED: Mutex<Vec<(PathBuf, &'static Runtime)>> = Mutex::new(Vec::new());
     let mut loaded = lock(&LOADED);
@@ -22,16 +22,18 @@ pub(super) fn load(path: &Path) -> Result<&'static Runtime> {
     if let Some((_, runtime)) = loaded.iter().find(|(known, _)| *known == file) {
         return Ok(runtime);
     }
-    let candidate = Candidate::open(&file)?;
-    let name = Name::parse(candidate.device_type()).map_err(|error| refusal(path, error))?;
-    if name.is_built_in() || registry::lookup(&name).is_some() {
+    let (device_type, plugin) = CompiledIn.inspect_plugin(file.clone())?;
+    let name = Name::parse(&device_type).map_err(|error| refusal(path, error))?;
+    if name.built_in().is_some() || registry::lookup(&name).is_some() {
         let holder = registry::lookup(&name).map_or("onestream", |runtime| &runtime.description.library);
         return Err(refusal(
             path,
             format!("its device type {} is taken by {holder}: load only one of them", name.as_str()),
         ));
     }
-    let runtime = registry::add(name, true, || candidate.start())?;
+    #[allow(unsafe_code)]
+    // SAFETY: the handle is from `inspect_plugin`.
+    let runtime = registry::add(name, true, || unsafe { CompiledIn.start_plugin(plugin) })?;
     loaded.push((file, runtime));
     Ok(runtime)
 }
@@ -91,7 +93,7 @@ pub(super) fn find(name: Name) -> Result<&'static Runtime> {
     if any {
         return Err(Error::unavailable(format!("no plugin is loaded: to use one, {remedy}{failures}")));
     }
-    let added = registry::opened().filter(|runtime| !runtime.name.is_built_in());
+    let added = registry::opened().filter(|runtime| !runtime.name.built_in().is_some());
     let added: String = added.map(|runtime| format!(", {}", runtime.name())).collect();
     Err(Error::invalid(format!(
         "no backend is called {} (there are cpu, cuda, hip, xpu{added}): if it is a plugin, {remedy}{failures}",

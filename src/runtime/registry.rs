@@ -6,9 +6,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::host::{self, Host};
 use super::{Runtime, plugins};
-use crate::backend::{self, Backend};
-use crate::device::Name;
-use crate::sync::lock;
+use crate::backend::Backend;
+use crate::backend::drivers::{CompiledIn, Drivers};
+use crate::backend::names::Name;
+use crate::os::sync::lock;
 use crate::{Error, Result, process};
 
 static FIRST: OnceLock<&'static Runtime> = OnceLock::new();
@@ -62,7 +63,7 @@ impl Provider {
         let name = Name::parse(self.name)?;
         let runtime = match self.open {
             None => find(name)?,
-            Some(_) if name.is_built_in() => return Err(name_taken(name)),
+            Some(_) if name.built_in().is_some() => return Err(name_taken(name)),
             Some(open) => register(name, open)?,
         };
         Ok(self.runtime.get_or_init(|| Opened(runtime)).0)
@@ -77,7 +78,7 @@ impl Provider {
         if name.as_str() == self.name {
             return self.runtime();
         }
-        if self.name == "custom" && !name.is_built_in() {
+        if self.name == "custom" && !name.built_in().is_some() {
             let runtime = find(name)?;
             if runtime.is_plugin {
                 return Ok(runtime);
@@ -139,18 +140,10 @@ fn open_by_name(name: Name) -> Result<&'static Runtime> {
         let (real_name, is_plugin, backend) = host.open(name)?;
         return add(real_name, is_plugin, || Ok(backend));
     }
-    let open: Open = match name.as_str() {
-        "cpu" => backend::cpu::open,
-        #[cfg(feature = "cuda")]
-        "cuda" => backend::cuda::open,
-        #[cfg(feature = "hip")]
-        "hip" => backend::hip::open,
-        #[cfg(feature = "xpu")]
-        "xpu" => backend::xpu::open,
-        other if name.is_built_in() && other != "custom" => return Err(not_compiled_in(other, other)),
-        _ => return plugins::find(name),
-    };
-    add(name, false, || Ok(Box::leak(open()?)))
+    match name.built_in() {
+        Some(known) if known.name != "custom" => add(name, false, || CompiledIn.open(name)),
+        _ => plugins::find(name),
+    }
 }
 
 /// Opens a backend that another crate, or another copy of this one, implements.
@@ -221,6 +214,6 @@ pub fn added_backends() -> Result<Vec<&'static Runtime>> {
         Some(host) => {
             (0..).map_while(|index| host.added_backend(index).transpose()).map(|name| find(name?)).collect()
         }
-        None => Ok(opened().filter(|runtime| !runtime.name.is_built_in()).collect()),
+        None => Ok(opened().filter(|runtime| !runtime.name.built_in().is_some()).collect()),
     }
 }

@@ -90,7 +90,7 @@ pub fn holds_gil() -> bool {
 
 /// Shares the state of libonestream: the one in this process, or else `libonestream.so` from the library path.
 pub fn join_library() -> Result<()> {
-    let find = || loaded::libraries().iter().find_map(|library| table_of(library, c"onestream_table"));
+    let find = || loaded::loaded().iter().find_map(|library| table_of(library, c"onestream_table"));
     let table = find().or_else(|| {
         // SAFETY: libonestream runs nothing when it is loaded.
         unsafe { libc::dlopen(c"libonestream.so".as_ptr(), libc::RTLD_NOW) };
@@ -106,7 +106,7 @@ pub fn join_library() -> Result<()> {
 /// Joins the libonestream or Python package that is already in use in this process, if there is one.
 #[doc(hidden)]
 pub fn join_loaded() -> Result<()> {
-    let table = loaded::libraries().iter().find_map(|library| table_of(library, c"onestream_table_in_use"));
+    let table = loaded::loaded().iter().find_map(|library| table_of(library, c"onestream_table_in_use"));
     // SAFETY: that symbol returns a table.
     table.map_or(Ok(()), |table| unsafe { join(table) })
 }

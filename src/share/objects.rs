@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::wire::{Boxed, Held, Pair, Wire};
 use crate::backend::HostWork;
+use crate::backend::names::Name;
 use crate::backend::work::Callback;
-use crate::device::Name;
 use crate::error::{Details, Source};
 use crate::runtime::registry;
 use crate::stream::Owner;

@@ -4,10 +4,10 @@
 use std::path::PathBuf;
 
 use crate::backend::Backend;
+use crate::backend::names::Name;
 use crate::current::frame::Frame;
 use crate::current::frameworks::{self, Framework, Holding};
 use crate::current::scopes::{self, Label, Left};
-use crate::device::Name;
 use crate::runtime::host::Host;
 use crate::runtime::{DeviceState, registry};
 use crate::stream::Owner;

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::wire::{Boxed, Held, Pair, Wire};
+use crate::backend::names::Name;
 use crate::backend::{
     Adopted, Backend, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind, PriorityRange,
     RawEvent, RawStream,
 };
 use crate::current::frameworks::{Framework, Holding, Traits};
 use crate::current::scopes::{Label, Left};
-use crate::device::Name;
 use crate::runtime::host::Host;
 use crate::stream::Owner;
 use crate::{Device, Error, Result, Stream};

@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::backend::names::Name;
 use crate::backend::{
     Adopted, Capabilities, Description, Direction, EventFlags, MemoryInfo, MemoryKind, PriorityRange,
     RawEvent, RawStream,
 };
 use crate::current::frameworks::{Holding, Traits};
 use crate::current::scopes::{Label, Left};
-use crate::device::Name;
 use crate::error::contain;
 use crate::{Device, Result};
 
@@ -84,7 +84,8 @@ macro_rules! as_bits {
 
 as_bits!(EventFlags: timing blocking interprocess);
 as_bits!(Capabilities: separate_streams query stream_wait host_work async_copy blocking_streams timing_events
-    blocking_events interprocess_events capture host_memory prompt_release reentrant);
+    blocking_events interprocess_events capture host_memory prompt_release reentrant zeroed_allocations
+    device_local_events);
 
 by_way_of! {
     String as Vec<u8>: |text| text.into_bytes(), |bytes| String::from_utf8_lossy(&bytes).into_owned();

@@ -18,8 +18,8 @@ use record::Record;
 
 use crate::backend::{Backend, EventFlags, HostWork, RawStream};
 use crate::event::Lease;
+use crate::os::sync::lock;
 use crate::runtime::DeviceState;
-use crate::sync::lock;
 use crate::{Device, Error, Event, Result, ToDevice, capture, process};
 
 /// Tells streams apart, and is never reused. It is not a handle, and keeps nothing alive.

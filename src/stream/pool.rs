@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, Weak};
 use super::record::{Facts, Origin, Owner, Record};
 use super::{Priority, Stream};
 use crate::backend::{Backend, RawStream};
+use crate::os::sync::lock;
 use crate::runtime::{DeviceState, host};
-use crate::sync::lock;
 use crate::{Error, ErrorKind, Result, process};
 
 const MAX_LIVE: usize = 1 << 16;
@@ -70,7 +70,7 @@ impl DeviceState {
     /// The device's own stream.
     pub fn default_stream(&'static self) -> Result<&'static Stream> {
         process::check_not_forked()?;
-        self.default_stream.get_or_try(|| match host::get() {
+        self.default_stream.get_or_try_init(|| match host::get() {
             Some(host) => host.default_stream(self.device()),
             None => {
                 let facts =

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::queue::Queue;
 use super::workers;
-use crate::sync::{lock, wait};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::sync::{lock, wait};
 
 /// How often queued work that waits looks whether it waits for itself.
 const CYCLE_CHECK: Duration = Duration::from_millis(20);
@@ -52,8 +52,14 @@ impl Marker {
         self.reached().map_or(Ok(false), |reached| reached.failure.clone().map_or(Ok(true), Err))
     }
 
+    /// Call it under the queue's lock, together with counting the marker's job as complete. Otherwise a
+    /// stream could be seen done while an event in it is not, or the other way round.
     pub fn reach(&self, failure: Option<Error>) {
         self.reached.get_or_init(|| Reached { at: Instant::now(), failure });
+    }
+
+    /// Wakes the threads and queues that wait for a marker that has been reached.
+    pub fn wake_waiters(&self) {
         let waiters = std::mem::take(&mut *lock(&self.waiters));
         if waiters.any_thread {
             self.changed.notify_all();

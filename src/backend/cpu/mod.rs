@@ -3,7 +3,6 @@
 
 mod marker;
 mod queue;
-mod system;
 mod workers;
 
 use std::cell::Cell;
@@ -18,11 +17,11 @@ use super::{
     Adopted, Backend, Capabilities, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind,
     PriorityRange, RawEvent, RawStream,
 };
-use crate::sync::lock;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::os::sync::lock;
+use crate::os::{memory, system};
 
-/// What calloc guarantees. It is used because it gives zeroed pages without touching them.
-const ALIGNMENT: usize = 16;
+const MAX_DEVICES: usize = 1024;
 
 thread_local! {
     static CURRENT_DEVICE: Cell<usize> = const { Cell::new(0) };
@@ -39,8 +38,21 @@ struct Cpu {
 }
 
 pub(crate) fn open() -> Result<Box<dyn Backend>> {
-    let defaults = (0..system::device_count()?).map(|device| Queue::new(device, 0)).collect();
+    let defaults = (0..device_count()?).map(|device| Queue::new(device, 0)).collect();
     Ok(Box::new(Cpu { defaults, created: Mutex::default() }))
+}
+
+fn device_count() -> Result<usize> {
+    let setting = std::env::var_os("ONESTREAM_CPU_DEVICES").unwrap_or_default();
+    let setting = setting.to_string_lossy();
+    match setting.trim() {
+        "" => Ok(1),
+        text => text.parse().ok().filter(|count| (1..=MAX_DEVICES).contains(count)).ok_or_else(|| {
+            Error::invalid(format!(
+                "ONESTREAM_CPU_DEVICES is {text:?}: set it to a number from 1 to {MAX_DEVICES}"
+            ))
+        }),
+    }
 }
 
 impl Cpu {
@@ -73,6 +85,7 @@ unsafe impl Backend for Cpu {
             blocking_events: true,
             host_memory: true,
             reentrant: true,
+            zeroed_allocations: true,
             ..Capabilities::default()
         };
         Ok(Description::new("built in", self.defaults.len(), capabilities))
@@ -96,11 +109,11 @@ unsafe impl Backend for Cpu {
     }
 
     fn memory_info(&self, _: usize) -> Result<MemoryInfo> {
-        system::memory()
+        system::memory().map(|(total, free)| MemoryInfo { total, free })
     }
 
     fn min_chunk_size(&self, _: usize) -> Result<usize> {
-        Ok(ALIGNMENT)
+        Ok(memory::ALIGNMENT)
     }
 
     fn priority_range(&self, _: usize) -> Result<PriorityRange> {
@@ -213,19 +226,12 @@ unsafe impl Backend for Cpu {
     }
 
     fn allocate(&self, _: usize, _: MemoryKind, len: usize) -> Result<usize> {
-        // SAFETY: calloc takes any size.
-        match unsafe { libc::calloc(len, 1) } as usize {
-            0 => Err(Error::new(
-                ErrorKind::OutOfMemory,
-                format!("the host has no {len} bytes free: ask for less"),
-            )),
-            address => Ok(address),
-        }
+        memory::allocate_zeroed(len)
     }
 
     unsafe fn free(&self, _: usize, _: MemoryKind, address: usize, _: usize) -> Result<()> {
         // SAFETY: the caller passes an unused result of `allocate`.
-        unsafe { libc::free(address as *mut _) };
+        unsafe { memory::free(address) };
         Ok(())
     }
 

@@ -10,8 +10,8 @@ use super::marker::Marker;
 use super::workers;
 use crate::backend::HostWork;
 use crate::backend::failures::Failures;
-use crate::sync::{lock, wait};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::sync::{lock, wait};
 
 /// Jobs that may wait to be picked up before `enqueue` holds its caller back.
 const MAX_WAITING: usize = 1 << 20;
@@ -198,9 +198,11 @@ impl Queue {
             match job {
                 Job::Work(work) => self.complete(position, work.run()),
                 Job::Reach(marker) => {
-                    let failure = lock(&self.state).failures.before(position);
-                    self.complete(position, Ok(()));
-                    marker.reach(failure);
+                    let state = lock(&self.state);
+                    marker.reach(state.failures.before(position));
+                    self.completed.0.store(position, Ordering::Release);
+                    drop(state);
+                    marker.wake_waiters();
                 }
                 Job::Await(marker) => {
                     if self.park(&marker, batch) {

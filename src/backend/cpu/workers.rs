@@ -5,27 +5,30 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use super::queue::Queue;
-use crate::sync::{lock, wait};
-use crate::{Result, process};
+use crate::error::Result;
+use crate::os::fork::PerProcess;
+use crate::os::sync::{lock, wait};
+use crate::os::thread;
 
 /// Past this many busy streams, the rest wait their turn, urgent ones first.
 const MAX_THREADS: usize = 4096;
 const LINGER: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 struct Workers {
     ready: VecDeque<Arc<Queue>>,
     idle: usize,
     total: usize,
 }
 
-static WORKERS: Mutex<Workers> = Mutex::new(Workers { ready: VecDeque::new(), idle: 0, total: 0 });
-static WORK_ARRIVED: Condvar = Condvar::new();
+static WORKERS: PerProcess<Mutex<Workers>> = PerProcess::new();
+static WORK_ARRIVED: PerProcess<Condvar> = PerProcess::new();
 
 /// Has a thread serve `queue`. Fails only if there is no thread at all and none can start.
 pub(super) fn schedule(queue: Arc<Queue>) -> Result<()> {
-    let mut workers = lock(&WORKERS);
+    let mut workers = lock(WORKERS.get());
     if workers.ready.len() >= workers.idle && workers.total < MAX_THREADS {
-        match process::spawn("onestream-cpu", serve) {
+        match thread::spawn("onestream-cpu", serve) {
             Ok(()) => {
                 workers.total += 1;
                 workers.idle += 1;
@@ -40,19 +43,19 @@ pub(super) fn schedule(queue: Arc<Queue>) -> Result<()> {
         workers.ready.push_back(queue);
     }
     drop(workers);
-    WORK_ARRIVED.notify_one();
+    WORK_ARRIVED.get().notify_one();
     Ok(())
 }
 
 fn serve() {
-    let mut workers = lock(&WORKERS);
+    let mut workers = lock(WORKERS.get());
     let mut lingered = false;
     loop {
         if let Some(queue) = workers.ready.pop_front() {
             workers.idle -= 1;
             drop(workers);
             queue.serve();
-            workers = lock(&WORKERS);
+            workers = lock(WORKERS.get());
             workers.idle += 1;
             lingered = false;
         } else if lingered {
@@ -60,7 +63,7 @@ fn serve() {
             workers.total -= 1;
             return;
         } else {
-            (workers, lingered) = wait(&WORK_ARRIVED, workers, LINGER);
+            (workers, lingered) = wait(WORK_ARRIVED.get(), workers, LINGER);
         }
     }
 }

@@ -2,12 +2,13 @@
 #![allow(unsafe_code)]
 
 use cudarc::driver::sys::{CUcontext, CUdevice};
+use once_cell::sync::OnceCell;
 
 use super::driver::relaxed;
-use crate::once::TryOnce;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::swallowed::OrWarn;
 
-pub(super) struct Contexts(Vec<(CUdevice, TryOnce<usize>)>);
+pub(super) struct Contexts(Vec<(CUdevice, OnceCell<usize>)>);
 
 #[inline]
 pub(super) fn current() -> Result<usize> {
@@ -37,7 +38,7 @@ pub(super) fn inside<T>(context: usize, body: impl FnOnce() -> Result<T>) -> Res
     let result = body();
     if before != context {
         // The result must stand regardless, or an object would be lost or destroyed twice.
-        let _ = restore(before);
+        restore(before).or_warn("put the thread's context back");
     }
     result
 }
@@ -48,7 +49,7 @@ impl Contexts {
         cu!(cuDeviceGetCount(&mut count))?;
         let devices = (0..count).map(|ordinal| {
             let mut device = 0;
-            cu!(cuDeviceGet(&mut device, ordinal)).map(|()| (device, TryOnce::default()))
+            cu!(cuDeviceGet(&mut device, ordinal)).map(|()| (device, OnceCell::default()))
         });
         devices.collect::<Result<_>>().map(Self)
     }
@@ -72,7 +73,7 @@ impl Contexts {
             let mut context = std::ptr::null_mut();
             relaxed(|| cu!(cuDevicePrimaryCtxRetain(&mut context, *handle))).map(|()| context as usize)
         };
-        primary.get_or_try(retain).copied()
+        primary.get_or_try_init(retain).copied()
     }
 
     pub fn is_started(&self, device: usize) -> Result<bool> {

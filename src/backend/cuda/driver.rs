@@ -1,60 +1,128 @@
 //! Loading the CUDA driver, and turning its statuses into errors.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
-use std::path::PathBuf;
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUgraph, CUgraphExec, CUstream};
 
-use crate::backend::loader;
-use crate::{Error, ErrorKind, Result};
+use crate::backend::library::Library;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::libraries::text_or;
 
-/// cudarc panics on a missing symbol, so each one that this crate reaches through it is looked up first.
-const REQUIRED: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGet cuDeviceGetCount cuDeviceGetName \
-    cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxGetState \
-    cuCtxGetCurrent cuCtxSetCurrent cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange \
-    cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetCtx cuStreamGetPriority cuStreamQuery \
-    cuStreamSynchronize cuStreamWaitEvent cuLaunchHostFunc cuEventCreate cuEventDestroy_v2 cuEventRecord \
-    cuEventQuery cuEventSynchronize cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost \
-    cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemsetD8Async cuStreamIsCapturing \
-    cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamEndCapture cuGraphInstantiateWithFlags \
-    cuGraphLaunch cuGraphDestroy cuGraphExecDestroy";
+/// A `CUresult`. cudarc's is a closed enum, which a newer driver's status would make undefined behaviour, so
+/// the functions are called through pointers of our own.
+pub(crate) type Status = u32;
+
+pub(super) const NOT_INITIALIZED: Status = 3;
+const NOT_READY: Status = 600;
+pub(super) const CAPTURE_IMPLICIT: Status = 906;
 
 type Unused = *mut c_void;
 
-/// The functions whose names in cudarc depend on the CUDA version that the application built it for.
-pub(super) struct Driver {
-    pub path: PathBuf,
-    pub elapsed_time: unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult,
-    pub capture_info:
-        unsafe extern "C" fn(sys::CUstream, *mut u32, *mut u64, Unused, Unused, Unused) -> CUresult,
+/// Declares the table of functions. The first list is checked against cudarc's declarations. Those of the
+/// second are in cudarc only for some CUDA versions, and the application chooses the version.
+macro_rules! functions {
+    ([$($checked:ident($($type:ty),*);)*] [$($unchecked:tt)*]) => {
+        $(const _: unsafe fn($($type),*) -> sys::CUresult = sys::$checked;)*
+        functions!($($checked($($type),*);)* $($unchecked)*);
+    };
+    ($($name:ident($($type:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        pub(super) struct Driver {
+            pub library: Library,
+            pub free_async: Option<unsafe extern "C" fn(CUdeviceptr, CUstream) -> Status>,
+            $(pub $name: unsafe extern "C" fn($($type),*) -> Status,)*
+        }
+
+        impl Driver {
+            fn new(library: Library) -> Result<Self> {
+                // SAFETY: each field has the signature of the function that it is named after.
+                unsafe {
+                    let free_async = library.function(c"cuMemFreeAsync");
+                    Ok(Self { $($name: required(&library, stringify!($name))?,)* free_async, library })
+                }
+            }
+        }
+    };
 }
+
+functions!([
+    cuInit(c_uint);
+    cuDeviceGet(*mut CUdevice, c_int);
+    cuDeviceGetCount(*mut c_int);
+    cuDeviceGetName(*mut c_char, c_int, CUdevice);
+    cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
+    cuDevicePrimaryCtxGetState(CUdevice, *mut c_uint, *mut c_int);
+    cuCtxGetCurrent(*mut CUcontext);
+    cuCtxSetCurrent(CUcontext);
+    cuCtxGetDevice(*mut CUdevice);
+    cuCtxSynchronize();
+    cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
+    cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int);
+    cuStreamDestroy_v2(CUstream);
+    cuStreamGetCtx(CUstream, *mut CUcontext);
+    cuStreamGetPriority(CUstream, *mut c_int);
+    cuStreamQuery(CUstream);
+    cuStreamSynchronize(CUstream);
+    cuStreamWaitEvent(CUstream, CUevent, c_uint);
+    cuLaunchHostFunc(CUstream, sys::CUhostFn, *mut c_void);
+    cuEventCreate(*mut CUevent, c_uint);
+    cuEventDestroy_v2(CUevent);
+    cuEventRecord(CUevent, CUstream);
+    cuEventQuery(CUevent);
+    cuEventSynchronize(CUevent);
+    cuMemGetInfo_v2(*mut usize, *mut usize);
+    cuMemAlloc_v2(*mut CUdeviceptr, usize);
+    cuMemFree_v2(CUdeviceptr);
+    cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+    cuMemFreeHost(*mut c_void);
+    cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
+    cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
+    cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
+    cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
+    cuStreamIsCapturing(CUstream, *mut sys::CUstreamCaptureStatus);
+    cuThreadExchangeStreamCaptureMode(*mut sys::CUstreamCaptureMode);
+    cuStreamBeginCapture_v2(CUstream, sys::CUstreamCaptureMode);
+    cuStreamEndCapture(CUstream, *mut CUgraph);
+    cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, u64);
+    cuGraphLaunch(CUgraphExec, CUstream);
+    cuGraphDestroy(CUgraph);
+    cuGraphExecDestroy(CUgraphExec);
+] [
+    cuGetErrorName(Status, *mut *const c_char);
+    cuGetErrorString(Status, *mut *const c_char);
+    cuEventElapsedTime(*mut f32, CUevent, CUevent);
+    cuStreamGetCaptureInfo_v2(CUstream, *mut u32, *mut u64, Unused, Unused, Unused);
+]);
+
+/// What cudarc itself calls for `to_cudarc`. It panics on a missing symbol, so these are looked up first.
+const FOR_CUDARC: [&str; 2] = ["cuDeviceGetAttribute", "cuDevicePrimaryCtxRelease_v2"];
+
+pub(super) static DRIVER: OnceLock<Driver> = OnceLock::new();
 
 /// Loads the driver that cudarc will load, and checks that it has all we need.
 pub(super) fn load() -> Result<&'static Driver> {
-    static DRIVER: OnceLock<Driver> = OnceLock::new();
     if let Some(driver) = DRIVER.get() {
         return Ok(driver);
     }
-    let (library, path) = loader::first(
-        "NVIDIA's driver",
-        vec!["libcuda.so".into(), "libcuda.so.1".into()],
-        "install it, or add its folder to LD_LIBRARY_PATH",
-    )?;
-    for name in REQUIRED.split_whitespace() {
+    let remedy = "install it, or add its folder to LD_LIBRARY_PATH";
+    // SAFETY: it is NVIDIA's library.
+    let library =
+        unsafe { Library::load("NVIDIA's driver", ["libcuda.so".into(), "libcuda.so.1".into()], remedy) }?;
+    let driver = Driver::new(library)?;
+    for name in FOR_CUDARC {
         // SAFETY: the address is not used.
-        unsafe { symbol::<Unused>(&library, name) }?;
+        unsafe { required::<Unused>(&driver.library, name) }?;
     }
-    // SAFETY: these are the functions' signatures, and the library is never unloaded.
-    let (elapsed_time, capture_info) =
-        unsafe { (symbol(&library, "cuEventElapsedTime")?, symbol(&library, "cuStreamGetCaptureInfo_v2")?) };
-    Ok(DRIVER.get_or_init(|| Driver { path, elapsed_time, capture_info }))
+    Ok(DRIVER.get_or_init(|| driver))
 }
 
-unsafe fn symbol<T: Copy>(library: &libloading::Library, name: &str) -> Result<T> {
-    // SAFETY: the caller names the type.
-    unsafe { library.get::<T>(name).map(|symbol| *symbol) }.map_err(|_| {
+/// # Safety
+/// `F` must be the function pointer type of `name`.
+unsafe fn required<F: Copy>(library: &Library, name: &str) -> Result<F> {
+    // SAFETY: by this function's contract.
+    unsafe { library.function(&CString::new(name).unwrap_or_default()) }.ok_or_else(|| {
         Error::unavailable(format!("libcuda has no {name}: install a driver for CUDA 11.4 or later"))
     })
 }
@@ -62,9 +130,12 @@ unsafe fn symbol<T: Copy>(library: &libloading::Library, name: &str) -> Result<T
 /// Calls a driver function and gives its status.
 macro_rules! cu_status {
     ($function:ident($($argument:expr),*)) => {
-        // SAFETY: `load` found the symbol. Handles are live by the contract of `Backend`, ranges of memory
-        // are valid by that of the calling function, and every other pointer is to a local.
-        unsafe { cudarc::driver::sys::$function($($argument),*) }
+        match $crate::backend::cuda::driver::DRIVER.get() {
+            // SAFETY: handles are live by the contract of `Backend`, ranges of memory are valid by that of
+            // the calling function, and every other pointer is to a local.
+            Some(driver) => unsafe { (driver.$function)($($argument),*) },
+            None => $crate::backend::cuda::driver::NOT_INITIALIZED,
+        }
     };
 }
 
@@ -76,25 +147,24 @@ macro_rules! cu {
 }
 
 #[inline]
-pub(super) fn check(status: CUresult, operation: &str) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(error(status, operation)) }
+pub(super) fn check(status: Status, operation: &str) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(error(status, operation)) }
 }
 
 /// The answer of a query.
 #[inline]
-pub(super) fn readiness(status: CUresult, operation: &str) -> Result<bool> {
-    if status == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check(status, operation).map(|()| true) }
+pub(super) fn readiness(status: Status, operation: &str) -> Result<bool> {
+    if status == NOT_READY { Ok(false) } else { check(status, operation).map(|()| true) }
 }
 
 #[cold]
-pub(crate) fn error(status: CUresult, operation: &str) -> Error {
+pub(crate) fn error(status: Status, operation: &str) -> Error {
     let (mut name, mut text) = (std::ptr::null(), std::ptr::null());
     cu_status!(cuGetErrorName(status, &mut name));
     cu_status!(cuGetErrorString(status, &mut text));
     // SAFETY: the driver leaves each null or points it at a static string.
-    let (name, text) =
-        unsafe { (loader::text_or(name, "unnamed"), loader::text_or(text, "the driver failed")) };
-    let code = status as i64;
+    let (name, text) = unsafe { (text_or(name, "unnamed"), text_or(text, "the driver failed")) };
+    let code = i64::from(status);
     let (kind, advice) = match code {
         _ if operation == "cuInit" => (ErrorKind::Unavailable, ": check nvidia-smi and CUDA_VISIBLE_DEVICES"),
         2 => (ErrorKind::OutOfMemory, ": free some memory, or ask for less"),
@@ -109,13 +179,13 @@ pub(crate) fn error(status: CUresult, operation: &str) -> Error {
 /// Runs `body` in relaxed capture mode, where it cannot ruin another thread's global-mode capture.
 #[inline]
 pub(super) fn relaxed<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    const RELAXED: sys::CUstreamCaptureMode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    const RELAXED: u32 = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
     let mut mode = RELAXED;
-    cu!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+    cu!(cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()))?;
     let result = body();
     if mode != RELAXED {
         // The mode came from the driver, so it has no reason to refuse, and `result` must not be lost.
-        cu_status!(cuThreadExchangeStreamCaptureMode(&mut mode));
+        cu_status!(cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()));
     }
     result
 }

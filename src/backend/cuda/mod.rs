@@ -1,4 +1,5 @@
-//! The cuda backend, on cudarc's `sys` layer. Its safe layer rebinds the thread's context and leaves it so.
+//! The cuda backend, on the driver API with cudarc's types. cudarc's safe layer is of no use here, since it
+//! rebinds the thread's context and leaves it so.
 #![allow(unsafe_code)]
 
 #[macro_use]
@@ -6,30 +7,31 @@ pub(crate) mod driver;
 mod contexts;
 
 use std::ptr::null_mut;
-use std::sync::Arc;
 
 use contexts::Contexts;
-use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstreamCaptureStatus};
-use driver::{Driver, check, readiness, relaxed};
+use cudarc::driver::sys::{self, CUevent_flags};
+use driver::{CAPTURE_IMPLICIT, Driver, check, readiness, relaxed};
 
-use super::host_calls::{self, HostCalls};
-use super::loader::{self, PER_THREAD};
+use super::handles::{self, PER_THREAD};
+use super::host_calls::HostCalls;
 use super::{
     Adopted, Backend, Capabilities, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind,
     PriorityRange, RawEvent, RawStream,
 };
-use crate::Result;
+use crate::error::Result;
+use crate::os::libraries::text_or;
+use crate::swallowed::OrWarn;
 
 struct Cuda {
     driver: &'static Driver,
     contexts: Contexts,
-    calls: Arc<HostCalls>,
+    calls: HostCalls,
 }
 
 pub(crate) fn open() -> Result<Box<dyn Backend>> {
     let driver = driver::load()?;
     cu!(cuInit(0))?;
-    Ok(Box::new(Cuda { driver, contexts: Contexts::list()?, calls: Arc::default() }))
+    Ok(Box::new(Cuda { driver, contexts: Contexts::list()?, calls: HostCalls::default() }))
 }
 
 /// Makes sure that cudarc can load the driver, in a copy of the crate whose backend is another copy's.
@@ -53,6 +55,24 @@ impl Cuda {
     fn within<T>(&self, stream: RawStream, body: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
         self.inside(stream.device, stream.context, || body(stream.handle as _))
     }
+
+    /// `cuMemFree` waits until the whole device is idle, and holds up every thread's launches meanwhile.
+    /// Freeing in the order of an empty stream does neither. Devices without memory pools refuse that.
+    fn free_on_device(&self, device: usize, address: usize) -> Result<()> {
+        if let Some(free_async) = self.driver.free_async {
+            let stream = self.create_stream(device, 0, false)?;
+            // SAFETY: the caller gives the allocation up, and the stream is live.
+            let freed = check(unsafe { free_async(address as _, stream.handle as _) }, "cuMemFreeAsync");
+            // The memory goes back to the driver at the next wait for that stream.
+            self.synchronize_stream(stream)
+                .and(self.destroy_stream(stream))
+                .or_warn("finish freeing a buffer");
+            if freed.is_ok() {
+                return Ok(());
+            }
+        }
+        cu!(cuMemFree_v2(address as _))
+    }
 }
 
 // SAFETY: the driver keeps stream order and reports completion truly.
@@ -72,7 +92,7 @@ unsafe impl Backend for Cuda {
             prompt_release: true,
             ..Capabilities::default()
         };
-        Ok(Description::new(self.driver.path.to_string_lossy(), self.contexts.len(), capabilities))
+        Ok(Description::new(self.driver.library.path().to_string_lossy(), self.contexts.len(), capabilities))
     }
 
     fn current_device(&self) -> Result<usize> {
@@ -98,7 +118,7 @@ unsafe impl Backend for Cuda {
         let mut name = [0; 256];
         cu!(cuDeviceGetName(name.as_mut_ptr(), 255, self.contexts.handle(device)))?;
         // SAFETY: the last byte is still 0.
-        Ok(unsafe { loader::text_or(name.as_ptr(), "") })
+        Ok(unsafe { text_or(name.as_ptr(), "") })
     }
 
     fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
@@ -125,7 +145,7 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn adopt_stream(&self, device: usize, handle: usize) -> Result<Adopted> {
-        if let Some(reserved) = loader::screen_handle(device, handle)? {
+        if let Some(reserved) = handles::screen(device, handle)? {
             return Ok(reserved);
         }
         // Only these two are safe on a capturing stream; asking its device, flags or id ruins the capture.
@@ -158,7 +178,7 @@ unsafe impl Backend for Cuda {
 
     fn enqueue(&self, stream: RawStream, work: HostWork) -> Result<()> {
         self.within(stream, |handle| {
-            self.calls.launch(stream, work, |data| cu!(cuLaunchHostFunc(handle, Some(host_calls::run), data)))
+            self.calls.launch(stream, work, |data| cu!(cuLaunchHostFunc(handle, Some(HostCalls::run), data)))
         })
     }
 
@@ -198,9 +218,9 @@ unsafe impl Backend for Cuda {
 
     fn elapsed_ms(&self, start: RawEvent, end: RawEvent) -> Result<f64> {
         let mut elapsed = 0.0;
-        // SAFETY: both events are live, and `elapsed` is a local.
-        let ask = || unsafe { (self.driver.elapsed_time)(&mut elapsed, start.handle as _, end.handle as _) };
-        self.inside(start.device, start.context, || relaxed(|| check({ ask }(), "cuEventElapsedTime")))?;
+        self.inside(start.device, start.context, || {
+            relaxed(|| cu!(cuEventElapsedTime(&mut elapsed, start.handle as _, end.handle as _)))
+        })?;
         Ok(elapsed.into())
     }
 
@@ -218,7 +238,7 @@ unsafe impl Backend for Cuda {
     unsafe fn free(&self, device: usize, kind: MemoryKind, address: usize, _: usize) -> Result<()> {
         self.inside(device, 0, || {
             relaxed(|| match kind {
-                MemoryKind::Device => cu!(cuMemFree_v2(address as _)),
+                MemoryKind::Device => self.free_on_device(device, address),
                 MemoryKind::Host => cu!(cuMemFreeHost(address as _)),
             })
         })
@@ -244,21 +264,18 @@ unsafe impl Backend for Cuda {
     }
 
     fn is_capturing(&self, stream: RawStream) -> Result<bool> {
-        let mut state = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        self.on(stream, |handle| match cu_status!(cuStreamIsCapturing(handle, &mut state)) {
+        let mut state = 0_u32;
+        self.on(stream, |handle| match cu_status!(cuStreamIsCapturing(handle, (&raw mut state).cast())) {
             // The default stream, while a blocking stream captures.
-            CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
-            other => check(other, "cuStreamIsCapturing")
-                .map(|()| state != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+            CAPTURE_IMPLICIT => Ok(true),
+            other => check(other, "cuStreamIsCapturing").map(|()| state != 0),
         })
     }
 
     fn capture_id(&self, stream: RawStream) -> Result<u64> {
         let (mut state, mut id, none) = (0, 0, null_mut());
         self.on(stream, |handle| {
-            // SAFETY: the stream is live, and the last three outputs are optional.
-            let status = unsafe { (self.driver.capture_info)(handle, &mut state, &mut id, none, none, none) };
-            check(status, "cuStreamGetCaptureInfo").map(|()| id)
+            cu!(cuStreamGetCaptureInfo_v2(handle, &mut state, &mut id, none, none, none)).map(|()| id)
         })
     }
 
@@ -272,7 +289,7 @@ unsafe impl Backend for Cuda {
         self.within(stream, |handle| {
             cu!(cuStreamEndCapture(handle, &mut graph))?;
             let made = relaxed(|| cu!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)));
-            cu_status!(cuGraphDestroy(graph));
+            cu!(cuGraphDestroy(graph)).or_warn("destroy a graph");
             made.map(|()| executable as usize)
         })
     }

@@ -2,16 +2,17 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::plugin::Plugin;
-use crate::backend::{Backend, loader};
-use crate::sync::lock;
+use crate::backend::Backend;
+use crate::backend::drivers::plugin_refusal as refusal;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::fork::PerProcess;
+use crate::os::libraries::{self, Handle};
+use crate::os::{exit, sync::lock};
 use crate::sys::plugin::{self as sys, C_DeviceInterface, CustomRuntimeParams};
-use crate::{Error, Result, loaded, process};
 
 /// A plugin accepts the call if either size is the one that it was built with. These two suit 2.6 to 3.3.
 const PARAMS_SIZE: usize = 96;
@@ -19,10 +20,6 @@ const INTERFACE_SIZE: usize = 912;
 /// Plugins clear and fill the structs by their own sizes, so each gets far more room than that.
 const ROOM_WORDS: usize = 1024;
 const MAX_DEVICES: usize = 1024;
-
-pub(crate) fn refusal(file: &Path, cause: impl Display) -> Error {
-    Error::unavailable(format!("{}: {cause}", file.display())).during("custom", "load")
-}
 
 /// A plugin that has filled its table, and has not been initialized.
 pub(crate) struct Candidate {
@@ -37,8 +34,9 @@ pub(crate) struct Candidate {
 impl Candidate {
     pub fn open(file: &Path) -> Result<Self> {
         let shared =
-            loaded::libraries().iter().any(|loaded| loaded.canonicalize().is_ok_and(|loaded| loaded == file));
-        let library = loader::open(file).map_err(|reason| {
+            libraries::loaded().iter().any(|loaded| loaded.canonicalize().is_ok_and(|loaded| loaded == file));
+        // SAFETY: the initializers that run are those of a plugin that the user installed or named.
+        let library = unsafe { Handle::load(file) }.map_err(|reason| {
             match reason.contains("undefined symbol") || reason.contains("libp") {
                 true => refusal(
                     file,
@@ -50,7 +48,8 @@ impl Candidate {
             }
         })?;
         // SAFETY: the bindings describe a plugin, and an absent entry point is checked next.
-        let library = unsafe { sys::Library::from_library(library) }.map_err(|cause| refusal(file, cause))?;
+        let library = unsafe { sys::Library::from_library(library.into_libloading()) }
+            .map_err(|cause| refusal(file, cause))?;
         let init = library
             .InitPlugin
             .map_err(|_| refusal(file, "it has no InitPlugin, so it is no device plugin: remove it"))?;
@@ -113,9 +112,13 @@ impl Candidate {
         &self.device_type
     }
 
-    pub fn start(self) -> Result<&'static dyn Backend> {
-        let mut plugin =
-            Plugin::new(self.table, self.device_type, self.product, self.file.display().to_string());
+    pub fn start(&self) -> Result<&'static dyn Backend> {
+        let mut plugin = Plugin::new(
+            self.table,
+            self.device_type.clone(),
+            self.product.clone(),
+            self.file.display().to_string(),
+        );
         let initialized = optional!(plugin.initialize()).unwrap_or(Ok(()));
         // Some vendors refuse a second initialize; listing the devices shows whether the first one holds.
         let ids = match initialized {
@@ -125,9 +128,9 @@ impl Candidate {
         plugin.set_devices(ids?, &self.file)?;
         let plugin: &'static Plugin = Box::leak(Box::new(plugin));
         if !self.shared {
-            lock(&TO_FINALIZE).push(plugin);
-            // SAFETY: the handler does not unwind. It runs before the plugin's own destructors.
-            unsafe { libc::atexit(finalize_latest) };
+            lock(TO_FINALIZE.get()).push(plugin);
+            // Registered after the plugin's own destructors, so it runs before them.
+            exit::at_exit(finalize_latest);
         }
         Ok(plugin)
     }
@@ -141,7 +144,7 @@ fn list_devices(plugin: &Plugin) -> Result<Vec<usize>> {
             "{} reports {count} devices, and the limit is {MAX_DEVICES}: mend its get_device_count",
             plugin.file
         );
-        return Err(Error::new(crate::ErrorKind::LimitExceeded, message).during("custom", "load"));
+        return Err(Error::new(ErrorKind::LimitExceeded, message).during("custom", "load"));
     }
     // Ordinals stand where a plugin leaves the list unwritten.
     let mut ids: Vec<usize> = (0..MAX_DEVICES).collect();
@@ -151,39 +154,19 @@ fn list_devices(plugin: &Plugin) -> Result<Vec<usize>> {
 }
 
 fn paddle_is_loaded() -> bool {
-    loaded::library("libpaddle").is_some()
+    libraries::find_loaded("libpaddle").is_some()
 }
 
-static TO_FINALIZE: Mutex<Vec<&'static Plugin>> = Mutex::new(Vec::new());
+/// A forked child leaves its parent's plugins alone.
+static TO_FINALIZE: PerProcess<Mutex<Vec<&'static Plugin>>> = PerProcess::new();
 
 extern "C" fn finalize_latest() {
     // Paddle finalizes the plugins that it loaded, and may have done so already.
-    if process::forked() || paddle_is_loaded() {
+    if paddle_is_loaded() {
         return;
     }
-    process::stop_helpers();
-    if let Some(plugin) = lock(&TO_FINALIZE).pop() {
+    exit::stop_helpers();
+    if let Some(plugin) = lock(TO_FINALIZE.get()).pop() {
         plugin.finalize();
-    }
-}
-
-/// Counts the threads inside a plugin, so that it is never finalized under one.
-#[derive(Default)]
-pub(super) struct Door(AtomicUsize);
-
-const CLOSED: usize = 1 << (usize::BITS - 1);
-
-impl Door {
-    #[inline]
-    pub fn pass<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
-        let open = self.0.fetch_add(1, Ordering::Acquire) & CLOSED == 0;
-        let result = open.then(body);
-        self.0.fetch_sub(1, Ordering::Release);
-        result
-    }
-
-    /// Succeeds only if nobody is inside.
-    pub fn close(&self) -> bool {
-        self.0.compare_exchange(0, CLOSED, Ordering::AcqRel, Ordering::Relaxed).is_ok()
     }
 }

@@ -6,7 +6,7 @@ macro_rules! entry_status {
     ($plugin:ident.$entry:ident($($argument:expr),*)) => {
         // SAFETY: handles are live by the contract of `Backend`, ranges of memory are valid by that of the
         // calling function, and every other pointer is to a local or to the plugin's device list.
-        $plugin.table.$entry.map(|entry| $plugin.door.pass(|| unsafe { entry($($argument),*) }))
+        $plugin.table.$entry.map(|entry| $plugin.in_use.enter(|| unsafe { entry($($argument),*) }))
     };
 }
 
@@ -22,11 +22,12 @@ macro_rules! required {
     ($plugin:ident.$entry:ident($($argument:expr),*)) => {
         optional!($plugin.$entry($($argument),*)).unwrap_or_else(|| {
             let message = format!("{} has no {}: ask its vendor for one", $plugin.file, stringify!($entry));
-            Err(crate::Error::unsupported(message))
+            Err(crate::error::Error::unsupported(message))
         })
     };
 }
 
+mod in_use;
 mod load;
 mod plugin;
 
@@ -34,16 +35,17 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering;
 
-pub(crate) use load::{Candidate, refusal};
+pub(super) use load::Candidate;
 use plugin::Plugin;
 
+use super::host_calls::HostCalls;
 use super::{
     Backend, Capabilities, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind, RawEvent,
-    RawStream, host_calls,
+    RawStream,
 };
-use crate::sync::lock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::{memory, sync::lock};
 use crate::sys::plugin::{C_Device, C_SUCCESS, C_Status, C_Stream};
-use crate::{Error, ErrorKind, Result};
 
 /// The size of the pieces in which a fill is copied where the plugin has no `device_memory_set`.
 const FILL_PIECE: usize = 1 << 20;
@@ -105,6 +107,7 @@ unsafe impl Backend for Plugin {
             async_copy: table.async_memory_copy_h2d.is_some()
                 && table.async_memory_copy_d2h.is_some()
                 && table.async_memory_copy_d2d.is_some(),
+            device_local_events: true,
             ..Capabilities::default()
         };
         Ok(Description::new(&self.file, self.device_count(), capabilities))
@@ -207,10 +210,10 @@ unsafe impl Backend for Plugin {
 
     fn enqueue(&self, stream: RawStream, work: HostWork) -> Result<()> {
         unsafe extern "C" fn called_back(_: C_Device, _: C_Stream, call: *mut c_void, status: *mut C_Status) {
-            // SAFETY: the plugin passes the user data back, once, with null or a place for the status.
-            unsafe {
-                host_calls::run(call);
-                status.as_mut().map(|status| *status = C_SUCCESS).unwrap_or_default();
+            HostCalls::run(call);
+            // SAFETY: the plugin passes null or a place for the status.
+            if let Some(status) = unsafe { status.as_mut() } {
+                *status = C_SUCCESS;
             }
         }
         if self.table.stream_add_callback.is_none() {
@@ -267,11 +270,7 @@ unsafe impl Backend for Plugin {
             MemoryKind::Host if self.has_host_memory() => {
                 required!(self.host_memory_allocate(device, &mut address, len))
             }
-            MemoryKind::Host => {
-                // SAFETY: malloc takes any size.
-                address = unsafe { libc::malloc(len) };
-                Ok(())
-            }
+            MemoryKind::Host => memory::allocate_zeroed(len).map(|allocated| address = allocated as _),
         })?;
         let exhausted =
             || Error::new(ErrorKind::OutOfMemory, format!("{len} bytes are not to be had: ask for less"));
@@ -285,8 +284,8 @@ unsafe impl Backend for Plugin {
                 required!(self.host_memory_deallocate(device, address as _, len))
             }
             MemoryKind::Host => {
-                // SAFETY: `allocate` took it from malloc.
-                unsafe { libc::free(address as _) };
+                // SAFETY: `allocate` took it from the host.
+                unsafe { memory::free(address) };
                 Ok(())
             }
         })

@@ -4,16 +4,19 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
-use super::load::{Door, refusal};
+use once_cell::sync::OnceCell;
+
+use super::in_use::InUse;
 use crate::backend::RawStream;
+use crate::backend::drivers::plugin_refusal as refusal;
 use crate::backend::host_calls::HostCalls;
-use crate::once::TryOnce;
-use crate::sync::lock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::sync::lock;
+use crate::swallowed::OrWarn;
 use crate::sys::plugin::{self as sys, C_Device, C_Device_st, C_DeviceInterface, C_Status};
-use crate::{Error, ErrorKind, Result};
 
 thread_local! {
     /// One bit for each plugin on which this thread has chosen a device, so its default no longer applies.
@@ -25,13 +28,13 @@ pub(super) struct Plugin {
     pub name: String,
     pub product: String,
     pub file: String,
-    pub door: Door,
-    pub calls: Arc<HostCalls>,
+    pub in_use: InUse,
+    pub calls: HostCalls,
     /// Live streams that were made here. Handles may repeat, so each has a number as its `state`.
     pub streams: Mutex<HashSet<RawStream>>,
     pub next_stream: AtomicUsize,
     /// Each device's argument for the plugin, and whether `init_device` has run.
-    devices: Vec<(C_Device_st, TryOnce<()>)>,
+    devices: Vec<(C_Device_st, OnceCell<()>)>,
     default_device: usize,
     bit: u128,
 }
@@ -45,13 +48,13 @@ impl Plugin {
     pub fn new(table: C_DeviceInterface, name: String, product: String, file: String) -> Self {
         static NEXT_BIT: AtomicU32 = AtomicU32::new(0);
         let bit = 1_u128.rotate_left(NEXT_BIT.fetch_add(1, Ordering::Relaxed));
-        let (door, calls, streams, next_stream, devices) = Default::default();
+        let (in_use, calls, streams, next_stream, devices) = Default::default();
         Self {
             table,
             name,
             product,
             file,
-            door,
+            in_use,
             calls,
             streams,
             next_stream,
@@ -79,7 +82,7 @@ impl Plugin {
             };
             self.default_device = position.ok_or_else(wrong)?;
         }
-        self.devices = ids.into_iter().map(|id| (C_Device_st { id: id as _ }, TryOnce::default())).collect();
+        self.devices = ids.into_iter().map(|id| (C_Device_st { id: id as _ }, OnceCell::default())).collect();
         Ok(())
     }
 
@@ -142,7 +145,7 @@ impl Plugin {
         let saved = self.selected()? << 1 | usize::from(HAS_CHOSEN.get() & self.bit != 0);
         let device = self.device(index);
         let started = required!(self.set_device(device)).and_then(|()| {
-            self.devices[index].1.get_or_try(|| optional!(self.init_device(device)).unwrap_or(Ok(())))
+            self.devices[index].1.get_or_try_init(|| optional!(self.init_device(device)).unwrap_or(Ok(())))
         });
         started.inspect_err(|_| drop(self.restore(saved)))?;
         HAS_CHOSEN.set(HAS_CHOSEN.get() | self.bit);
@@ -164,7 +167,7 @@ impl Plugin {
         let saved = self.switch(index)?;
         let result = body(self.device(index));
         // The result must stand regardless, or an object would be lost or destroyed twice.
-        let _ = self.restore(saved);
+        self.restore(saved).or_warn("put the thread's device back");
         result
     }
 
@@ -175,7 +178,7 @@ impl Plugin {
         let mut streams: Vec<_> = started.iter().map(|index| RawStream::new(*index, 0)).collect();
         streams.extend(lock(&self.streams).iter());
         let idle = |stream: &RawStream| !self.can_query() || self.stream_is_done(*stream).unwrap_or(false);
-        if !(self.calls.none_pending() && streams.iter().all(idle) && self.door.close()) {
+        if !(self.calls.none_pending() && streams.iter().all(idle) && self.in_use.close()) {
             return;
         }
         // SAFETY: nobody is in the plugin or can enter it, and this is the order that Paddle ends one in.

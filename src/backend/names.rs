@@ -3,18 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result};
+use super::built_in::{self, BuiltIn};
+use crate::error::{Error, Result};
 
 const NAME_BYTES: usize = 32;
-const ALIASES: [(&str, &str); 7] = [
-    ("cpu", "cpu"),
-    ("cuda", "cuda"),
-    ("gpu", "cuda"),
-    ("hip", "hip"),
-    ("rocm", "hip"),
-    ("xpu", "xpu"),
-    ("custom", "custom"),
-];
 
 /// A backend's name, held inline so that [`Device`] is `Copy` and parsing allocates nothing.
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -23,14 +15,13 @@ pub(crate) struct Name([u8; NAME_BYTES]);
 
 impl Name {
     pub fn parse(text: &str) -> Result<Self> {
-        let known = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(text));
-        let text = known.map_or(text, |(_, name)| name);
+        let text = built_in::find(text).map_or(text, |known| known.name);
         let well_formed = text.starts_with(|c: char| c.is_ascii_alphabetic())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
         if !well_formed || text.len() > NAME_BYTES {
             return Err(Error::invalid(format!(
-                "{text:?} is not a device type: write a letter, then at most {} letters, digits, '_', '-' \
-                 or '.', as in \"cuda:0\" or \"cpu\"",
+                "{text:?} is not a backend's name: write a letter, then at most {} letters, digits, '_', '-' \
+                 or '.', as in \"cuda\" or \"cpu\"",
                 NAME_BYTES - 1
             )));
         }
@@ -44,8 +35,8 @@ impl Name {
         std::str::from_utf8(&self.0[..len]).unwrap_or_default()
     }
 
-    pub fn is_built_in(&self) -> bool {
-        ALIASES.iter().any(|(_, name)| *name == self.as_str())
+    pub fn built_in(&self) -> Option<&'static BuiltIn> {
+        built_in::find(self.as_str())
     }
 }
 
@@ -149,7 +140,7 @@ impl<T: ToDevice + ?Sized> ToDevice for &T {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorKind;
+    use crate::error::ErrorKind;
 
     #[test]
     fn parses_what_people_type() {

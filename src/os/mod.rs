@@ -1,0 +1,9 @@
+//! Everything that asks the operating system for something. No other module names `libc`.
+
+pub(crate) mod exit;
+pub(crate) mod fork;
+pub(crate) mod libraries;
+pub(crate) mod memory;
+pub(crate) mod sync;
+pub(crate) mod system;
+pub(crate) mod thread;
