@@ -5,7 +5,7 @@
 /// an older table lacks is an `Unsupported` error.
 macro_rules! c_table {
     (
-        $table:ident for [$($unsafety:tt)?] $interface:ident {
+        $table:ident for [$($unsafety:tt)?] $interface:path {
             $([$($qualifier:tt)?] fn $method:ident($($argument:ident: $type:ty),*) -> $output:ty;)*
         }
     ) => {
@@ -21,6 +21,7 @@ macro_rules! c_table {
         }
 
         impl $table {
+            #[allow(unsafe_op_in_unsafe_fn)]
             pub const LOCAL: Self = Self {
                 size: size_of::<Self>(),
                 $($method: {
@@ -50,10 +51,10 @@ macro_rules! c_table {
             $(#[inline]
             $($qualifier)? fn $method(&self, $($argument: $type),*) -> Result<$output> {
                 let (mut output, mut error) = (std::mem::MaybeUninit::uninit(), std::mem::MaybeUninit::uninit());
-                // SAFETY: tables are static and begin with their size, so the entry is read only if it is
-                // there; it writes `output` if it returns true, and `error` otherwise.
+                // SAFETY: tables are static, and the entry is read only if the table is large enough to have
+                // it; it writes `output` if it returns true, and `error` otherwise.
                 unsafe {
-                    if self.table.cast::<usize>().read() <= std::mem::offset_of!($table, $method) {
+                    if self.size() <= std::mem::offset_of!($table, $method) {
                         return Err(too_old(stringify!($method)));
                     }
                     match ((*self.table).$method)(self.this, $($argument.send(),)* output.as_mut_ptr(), error.as_mut_ptr()) {

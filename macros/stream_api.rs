@@ -26,39 +26,39 @@ macro_rules! stream_api {
 
         /// How many devices there are. Opens the backend, or says why it cannot be opened.
         pub fn device_count() -> $crate::Result<usize> {
-            $crate::typed::calls::device_count::<Kind>()
+            $crate::Result::Ok($crate::__front::OpenBackend::of(&$provider)?.description().device_count)
         }
 
         /// The device that the driver has current on this thread.
         pub fn get_device() -> $crate::Result<$crate::Device> {
-            $crate::typed::calls::get_device::<Kind>()
+            $crate::Result::Ok($crate::typed::open_device::<Kind>(None)?.name())
         }
 
         /// Makes a device current on this thread.
         pub fn set_device(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
-            $crate::typed::calls::set_device::<Kind>(device)
+            $crate::typed::open_device::<Kind>(device)?.make_current()
         }
 
         /// Makes a device current until the guard is dropped.
         pub fn enter_device(device: impl $crate::typed::DeviceArg) -> $crate::Result<$crate::Guard> {
-            $crate::typed::calls::enter_device::<Kind>(device)
+            $crate::typed::open_device::<Kind>(device)?.enter()
         }
 
         /// Waits for every stream of a device.
         pub fn synchronize(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
-            $crate::typed::calls::synchronize::<Kind>(device)
+            $crate::typed::open_device::<Kind>(device)?.synchronize()
         }
 
         /// A device's context.
         pub fn context(
             device: impl $crate::typed::DeviceArg,
         ) -> $crate::Result<&'static $crate::DeviceContext> {
-            $crate::typed::calls::context::<Kind>(device)
+            $crate::typed::open_device::<Kind>(device)?.context()
         }
 
         /// A device's own stream: the null stream on a GPU.
         pub fn default_stream(device: impl $crate::typed::DeviceArg) -> $crate::Result<Stream> {
-            $crate::typed::calls::default_stream(device)
+            ::core::convert::TryFrom::try_from($crate::typed::open_device::<Kind>(device)?.default_stream()?)
         }
 
         /// A device's current stream on this thread.
@@ -66,24 +66,24 @@ macro_rules! stream_api {
         pub fn get_current_stream(
             device: impl $crate::typed::DeviceArg,
         ) -> $crate::Result<$crate::Current<Stream>> {
-            $crate::typed::calls::get_current_stream(device)
+            $crate::typed::current_stream(device)
         }
 
         /// Makes `stream` current for its device on this thread, and returns what was. Inside a scope, this
         /// ends with that scope.
         pub fn set_current_stream(stream: &Stream) -> $crate::Result<Stream> {
-            $crate::typed::calls::set_current_stream(stream)
+            ::core::convert::TryFrom::try_from($crate::set_current_stream(stream)?)
         }
 
         /// Makes `stream` current for its device on every thread that has no setting of its own, and returns
         /// the process's previous stream.
         pub fn set_process_stream(stream: &Stream) -> $crate::Result<Stream> {
-            $crate::typed::calls::set_process_stream(stream)
+            ::core::convert::TryFrom::try_from($crate::set_process_stream(stream)?)
         }
 
         /// Has this thread follow the process's stream again. Inside a scope, this ends with that scope.
         pub fn clear_current_stream(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
-            $crate::typed::calls::clear_current_stream::<Kind>(device)
+            $crate::typed::open_device::<Kind>(device)?.clear_stream()
         }
     };
 }

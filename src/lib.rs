@@ -14,40 +14,27 @@ mod stream_api;
 #[path = "../macros/c_table.rs"]
 mod c_table;
 
-pub mod backend;
-mod capture;
-mod context;
-mod current;
-mod done;
-mod error;
-mod event;
-mod janitor;
-pub mod memory;
-mod os;
-mod process;
-#[path = "api/root.rs"]
-mod root;
-mod runtime;
-pub mod share;
-mod stream;
-mod swallowed;
-mod sys;
-pub mod typed;
+#[macro_use]
+#[path = "../macros/seam.rs"]
+mod seam;
 
-#[path = "api/cpu.rs"]
-pub mod cpu;
-#[cfg(feature = "cuda")]
-#[path = "api/cuda.rs"]
-pub mod cuda;
-#[cfg(feature = "custom-device")]
-#[path = "api/custom.rs"]
-pub mod custom;
-#[cfg(feature = "hip")]
-#[path = "api/hip.rs"]
-pub mod hip;
-#[cfg(feature = "xpu")]
-#[path = "api/xpu.rs"]
-pub mod xpu;
+// Imports point one way, from the top of this list down. tests/layers.rs checks that.
+mod api;
+
+mod link;
+
+mod engine;
+
+pub mod backend;
+
+mod swallowed;
+
+mod os;
+mod sys;
+
+mod error;
+
+pub use api::modules::*;
 
 // `native` is the one name whose meaning depends on the feature set, so it is for applications. A library
 // names a backend's module, or uses the root types.
@@ -65,29 +52,32 @@ cfg_if::cfg_if! {
     }
 }
 
+pub use api::builder::{Priority, StreamBuilder};
+pub use api::capture::Graph;
+pub use api::context::DeviceContext;
+pub use api::current::Current;
+pub use api::done::Done;
+pub use api::event::{Event, EventBuilder};
+pub use api::memory::{Allocator, DeviceBuffer, HostBuffer};
+pub use api::root::{
+    BackendInfo, backends, clear_current_stream, default_stream, device_count, enter_device,
+    get_current_stream, get_device, set_current_stream, set_device, set_process_stream, synchronize,
+};
+pub use api::scope::Guard;
+pub use api::stream::{Stream, StreamId};
+pub use api::task::{FutureExt, OnStream};
+pub use api::{frameworks, memory, typed};
 pub use backend::Capabilities;
 pub use backend::names::{Device, ToDevice};
-pub use capture::Graph;
-pub use context::DeviceContext;
-pub use current::future::{FutureExt, OnStream};
-pub use current::read::Current;
-pub use current::scopes::Guard;
-pub use current::set::{set_current_stream, set_process_stream};
-pub use done::Done;
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, EventBuilder};
-pub use memory::{Allocator, DeviceBuffer, HostBuffer};
-use os::libraries as loaded;
-pub use root::{
-    BackendInfo, backends, clear_current_stream, default_stream, device_count, enter_device,
-    get_current_stream, get_device, set_device, synchronize,
-};
-pub use stream::{Priority, Stream, StreamBuilder, StreamId};
 
-/// Other libraries whose current stream is kept in step with this one.
-pub mod frameworks {
-    pub use crate::current::frameworks::{Holding, detach, register, status};
-    pub use crate::current::pytorch::attach_pytorch;
+/// One engine for all copies of this crate in a process.
+///
+/// Each shared library that links the crate has its own copy. At its first use a copy finds the others and
+/// joins them, so that all have one current stream. These functions say beforehand which one to join.
+pub mod share {
+    pub use crate::link::election::{join, join_library};
+    pub use crate::link::python::join_python;
 }
 
 /// Longer explanations.
@@ -107,14 +97,20 @@ mod readme {}
 /// For this workspace's C and Python fronts, which are built with the very same version. Not a public API.
 #[doc(hidden)]
 pub mod __front {
-    pub use crate::capture::Recording;
-    pub use crate::current::frame::Frame;
-    pub use crate::current::frameworks::{Framework, Traits, attach, undo};
-    pub use crate::current::scopes::{Label, Left, enter, innermost, leave, leave_labelled};
+    pub use crate::api::capture::Recording;
+    pub use crate::api::devices::{OpenBackend, OpenDevice};
+    pub use crate::api::done::{check_started, observe};
+    pub use crate::api::root::set_for_thread;
+    pub use crate::api::scope::{enter, innermost, leave, leave_labelled, warn};
+    pub use crate::api::stream::make_immortal;
+    pub use crate::api::task::Frame;
     pub use crate::error::contain;
-    pub use crate::root::open;
-    pub use crate::runtime::registry::{load_plugin, plugin_errors};
-    pub use crate::runtime::{DeviceState, Runtime};
-    pub use crate::share::{CAPSULE_NAME, holds_gil, join_loaded, table};
-    pub use crate::stream::Owner;
+    pub use crate::link::election::{table, table_in_use};
+    pub use crate::link::python::{CAPSULE_NAME, holds_gil};
+    pub use crate::link::{Framework, Label, Left, Owner, Traits};
+
+    /// The conformance suite of release 0.1.0 opens its backends by this name.
+    pub fn open(name: &str) -> crate::Result<OpenBackend> {
+        OpenBackend::open(name)
+    }
 }

@@ -2,51 +2,60 @@
 #![allow(dead_code)]
 
 mod os {
-    pub(crate) use super::sync;
-}
+    pub mod sync {
+        pub use loom::sync::Mutex;
+        pub use loom::sync::atomic::{AtomicUsize, Ordering};
 
-mod sync {
-    pub use loom::sync::Mutex;
-    pub use loom::sync::atomic::{AtomicU64, Ordering};
-
-    pub fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
-        mutex.lock().unwrap()
+        pub fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
+            mutex.lock().unwrap()
+        }
     }
 }
 
-#[path = "../src/done/signal.rs"]
-mod signal;
-#[path = "../src/current/slot.rs"]
-mod slot;
+mod error {
+    pub use onestream::{Error, ErrorKind, Result};
+}
 
+mod backend {
+    pub mod polling {
+        use onestream::Result;
+
+        pub fn poll_until(_: std::time::Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
+            while !is_done()? {
+                loom::thread::yield_now();
+            }
+            Ok(true)
+        }
+    }
+}
+
+#[path = "../src/engine/capture_lock.rs"]
+mod capture_lock;
+#[path = "../src/engine/waits/signal.rs"]
+mod signal;
+
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
+use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use loom::thread;
-use sync::{AtomicU64, Ordering::SeqCst};
 
-/// A thread's cached read, as in src/current/read.rs.
-fn read(slot: &slot::ProcessSlot<u8>, cache: &mut (u64, Option<u8>)) -> Option<u8> {
-    let epoch = slot.epoch();
-    if cache.0 != epoch {
-        *cache = (epoch, slot.get());
-    }
-    cache.1
-}
-
+/// loom fails the test if the cell, which stands for a stream's state, is read and written at once.
 #[test]
-fn a_reader_never_keeps_a_replaced_process_stream() {
-    loom::model(|| {
-        let slot = Arc::new(slot::ProcessSlot::default());
-        let writers = [1, 2]
-            .map(|value| (slot.clone(), value))
-            .map(|(slot, value)| thread::spawn(move || slot.replace(value)));
-        let mut cache = (0, None);
-        read(&slot, &mut cache);
-        let replaced = writers.map(|writer| writer.join().unwrap());
-        assert_eq!(read(&slot, &mut cache), slot.get());
-        assert!(matches!(replaced, [None, Some(1)] | [Some(2), None]));
-    });
+fn a_capture_never_begins_during_a_call() {
+    for nested in [false, true] {
+        loom::model(move || {
+            let stream = Rc::new((capture_lock::CaptureLock::default(), loom::cell::Cell::new(false)));
+            let captured = stream.clone();
+            let capturer =
+                thread::spawn(move || captured.0.take().map(|_alone| captured.1.set(true)).unwrap());
+            let call = if nested { stream.0.share_nested() } else { stream.0.share() };
+            assert_eq!(stream.1.get(), stream.1.get());
+            drop(call);
+            capturer.join().unwrap();
+        });
+    }
 }
 
 struct Woken(AtomicU64);

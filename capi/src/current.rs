@@ -4,11 +4,10 @@
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use onestream::__front::{self as front, DeviceState, Label, Left};
+use onestream::__front::{self as front, Label, Left};
 use onestream::{Error, ErrorKind, Result, Stream, frameworks};
 
-use crate::devices::{Backend, index, resolve};
-use crate::start;
+use crate::devices::{Backend, index, parse_index, resolve};
 use crate::status::{Out, c_text, export, not_null, put};
 
 #[repr(C)]
@@ -18,11 +17,11 @@ type Getter = unsafe extern "C" fn(*mut c_void, i32, *mut *mut c_void) -> i32;
 type Setter = unsafe extern "C" fn(*mut c_void, i32, *mut c_void) -> i32;
 
 /// Scopes go by label, so that leaving one twice or on another thread is noticed.
-fn enter(device: &'static DeviceState, stream: Option<&Stream>) -> Result<Scope> {
+fn enter(open: impl FnOnce(Label) -> Result<u64>) -> Result<Scope> {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     // Odd, unlike Python's labels, and far from those of any other copy of this library.
     let object = ((COUNT.as_ptr() as usize) << 16).wrapping_add(COUNT.fetch_add(2, Ordering::Relaxed)) | 1;
-    front::enter(device, stream, Label { object, task: 0 }).map(|_| Scope(object as u64))
+    open(Label { object, task: 0 }).map(|_| Scope(object as u64))
 }
 
 fn check(status: i32, what: &str) -> Result<()> {
@@ -38,7 +37,8 @@ fn check(status: i32, what: &str) -> Result<()> {
 export! {
     fn onestream_get_current_raw(backend: Backend, device: i32, raw: Out<*mut c_void>) {
         not_null!(raw);
-        put(raw, resolve(backend, device)?.current_stream()?.raw())
+        not_null!(backend);
+        put(raw, backend.current_stream(parse_index(device)?)?.raw())
     }
 
     fn onestream_get_current_stream(backend: Backend, device: i32, stream: Out<Box<Stream>>) {
@@ -48,16 +48,16 @@ export! {
 
     fn onestream_default_stream(backend: Backend, device: i32, stream: Out<Box<Stream>>) {
         not_null!(stream);
-        put(stream, Box::new(resolve(backend, device)?.default_stream()?.clone()))
+        put(stream, Box::new(resolve(backend, device)?.default_stream()?))
     }
 
     fn onestream_set_current_stream(stream: Option<&Stream>) {
         not_null!(stream);
-        stream.state().set_for_thread(Some(stream))
+        front::set_for_thread(stream)
     }
 
     fn onestream_clear_current_stream(backend: Backend, device: i32) {
-        resolve(backend, device)?.set_for_thread(None)
+        resolve(backend, device)?.clear_stream()
     }
 
     fn onestream_set_process_stream(stream: Option<&Stream>) {
@@ -77,12 +77,12 @@ export! {
 
     fn onestream_enter(stream: Option<&Stream>, scope: Out<Scope>) {
         not_null!(stream, scope);
-        put(scope, enter(stream.state(), Some(stream))?)
+        put(scope, enter(|label| front::enter(stream, label))?)
     }
 
     fn onestream_enter_device(backend: Backend, device: i32, scope: Out<Scope>) {
         not_null!(scope);
-        put(scope, enter(resolve(backend, device)?, None)?)
+        put(scope, enter(|label| resolve(backend, device)?.enter_labelled(label))?)
     }
 
     fn onestream_leave(scope: Scope) {
@@ -93,7 +93,7 @@ export! {
     }
 
     fn onestream_attach_pytorch() {
-        start().and_then(|_| frameworks::attach_pytorch())
+        frameworks::attach_pytorch()
     }
 
     fn onestream_register_framework(name: *const c_char, backend: *const c_char, get: Option<Getter>, set: Option<Setter>, data: *mut c_void) {
@@ -106,7 +106,6 @@ export! {
                 let mut raw = std::ptr::null_mut();
                 check(get(data as _, index(device), &mut raw), "getter").map(|()| raw)
             };
-            start()?;
             frameworks::register(&name, &backend, get, move |device, raw| check(set(data as _, index(device), raw), "setter"))
         }
     }
@@ -114,6 +113,6 @@ export! {
     fn onestream_detach(name: *const c_char) {
         // SAFETY: the header asks for a C string.
         let name = unsafe { c_text(name, "name") }?;
-        start().and_then(|_| frameworks::detach(&name.to_string_lossy())).map(drop)
+        frameworks::detach(&name.to_string_lossy()).map(drop)
     }
 }

@@ -4,23 +4,27 @@
 use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 
-use onestream::__front::{self as front, DeviceState, Runtime};
+use onestream::__front::{OpenBackend, OpenDevice};
 use onestream::{Device, Result};
 
-use crate::start;
 use crate::status::{Out, c_text, export, invalid, not_null, put};
 
-pub type Backend = Option<&'static Runtime>;
+pub type Backend = Option<OpenBackend>;
+
+/// `None` for the current device.
+#[inline]
+pub fn parse_index(device: i32) -> Result<Option<usize>> {
+    #[cold]
+    fn negative(device: i32) -> onestream::Error {
+        invalid(format!("{device} is no device: use an index from 0 up, or ONESTREAM_CURRENT_DEVICE"))
+    }
+    if device < -1 { Err(negative(device)) } else { Ok(usize::try_from(device).ok()) }
+}
 
 #[inline]
-pub fn resolve(backend: Backend, device: i32) -> Result<&'static DeviceState> {
+pub fn resolve(backend: Backend, device: i32) -> Result<OpenDevice> {
     not_null!(backend);
-    if device < -1 {
-        return Err(invalid(format!(
-            "{device} is no device: use an index from 0 up, or ONESTREAM_CURRENT_DEVICE"
-        )));
-    }
-    backend.device(usize::try_from(device).ok())
+    backend.device(parse_index(device)?)
 }
 
 pub fn index(device: Device) -> i32 {
@@ -28,20 +32,18 @@ pub fn index(device: Device) -> i32 {
 }
 
 export! {
-    fn onestream_backend_open(name: *const c_char, backend: Out<&'static Runtime>) {
+    fn onestream_backend_open(name: *const c_char, backend: Out<OpenBackend>) {
         not_null!(backend);
         // SAFETY: the header asks for a C string.
         let name = unsafe { c_text(name, "name") }?;
-        start()?;
-        put(backend, front::open(&name.to_string_lossy())?)
+        put(backend, OpenBackend::open(&name.to_string_lossy())?)
     }
 
-    fn onestream_load_plugin(path: *const c_char, backend: Out<&'static Runtime>) {
+    fn onestream_load_plugin(path: *const c_char, backend: Out<OpenBackend>) {
         not_null!(backend);
         // SAFETY: the header asks for a C string.
         let path = unsafe { c_text(path, "path") }?;
-        start()?;
-        put(backend, front::load_plugin(OsStr::from_bytes(path.to_bytes()).as_ref())?)
+        put(backend, OpenBackend::load_plugin(OsStr::from_bytes(path.to_bytes()).as_ref())?)
     }
 
     fn onestream_device_count(backend: Backend, count: Out<i32>) {
@@ -51,7 +53,7 @@ export! {
 
     fn onestream_get_device(backend: Backend, device: Out<i32>) {
         not_null!(device);
-        put(device, index(resolve(backend, -1)?.device()))
+        put(device, index(resolve(backend, -1)?.name()))
     }
 
     fn onestream_set_device(backend: Backend, device: i32) {

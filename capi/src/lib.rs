@@ -9,5 +9,3 @@ mod events;
 mod state;
 mod status;
 mod streams;
-
-pub use state::start;

@@ -4,10 +4,10 @@
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
-use onestream::__front::{Owner, Runtime};
-use onestream::{Device, Event, Stream};
+use onestream::__front::{self as front, OpenBackend, Owner};
+use onestream::{Event, Stream};
 
-use crate::devices::{Backend, index, resolve};
+use crate::devices::{Backend, index, parse_index, resolve};
 use crate::status::{Out, check_flags, export, not_null, put};
 
 const BLOCKING: u32 = 1;
@@ -33,11 +33,10 @@ export! {
     }
 
     fn onestream_stream_adopt(backend: Backend, device: i32, raw: *mut c_void, owner: *mut c_void, release: Option<Callback>, stream: Out<Box<Stream>>) {
-        not_null!(stream);
-        let named = Device::new(resolve(backend, device)?.runtime().name(), usize::try_from(device).ok())?;
+        not_null!(backend, stream);
         let foreign = Arc::<ForeignOwner>::default();
         // SAFETY: the header asks for a stream that lives as long as its owner, or as long as it is used.
-        let adopted = unsafe { Stream::adopt(named, raw as usize, release.map(|_| Box::new(foreign.clone()) as Owner)) }?;
+        let adopted = unsafe { backend.adopt(parse_index(device)?, raw as usize, release.map(|_| Box::new(foreign.clone()) as Owner)) }?;
         release.map(|release| foreign.0.set((release, owner as usize)));
         put(stream, Box::new(adopted))
     }
@@ -55,7 +54,7 @@ export! {
 
     fn onestream_stream_keep(stream: Option<&Stream>) {
         not_null!(stream);
-        stream.lend()
+        front::make_immortal(stream)
     }
 
     fn onestream_stream_raw(stream: Option<&Stream>, raw: Out<*mut c_void>) {
@@ -68,9 +67,9 @@ export! {
         put(id, stream.id().get())
     }
 
-    fn onestream_stream_device(stream: Option<&Stream>, backend: Out<&'static Runtime>, device: Out<i32>) {
+    fn onestream_stream_device(stream: Option<&Stream>, backend: Out<OpenBackend>, device: Out<i32>) {
         not_null!(stream, backend, device);
-        put(backend, stream.state().runtime()).and(put(device, index(stream.device())))
+        put(backend, OpenBackend::open(stream.device().backend())?).and(put(device, index(stream.device())))
     }
 
     fn onestream_stream_priority(stream: Option<&Stream>, priority: Out<i32>) {

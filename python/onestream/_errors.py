@@ -71,6 +71,13 @@ def from_native(
     return error
 
 
+def log(message: str) -> None:
+    """Reports an error that had nobody to be raised to."""
+    import logging
+
+    logging.getLogger("onestream").warning("%s", message)
+
+
 def warn_interleaved() -> None:
     message = (
         "this `with` interleaves with another task's or generator's on the same thread, so each can see the other's "

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use onestream::__front::{self as front, DeviceState, Label, Runtime};
+use onestream::__front::{Label, OpenBackend, OpenDevice};
 use onestream::{Device, ErrorKind};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyString};
@@ -14,45 +14,42 @@ use crate::waits;
 
 pub type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
-static CHOSEN: OnceLock<&'static Runtime> = OnceLock::new();
+static CHOSEN: OnceLock<OpenBackend> = OnceLock::new();
 /// Cpu is only the last resort, which a plugin that is loaded later replaces.
-static FALLBACK: OnceLock<&'static Runtime> = OnceLock::new();
+static FALLBACK: OnceLock<OpenBackend> = OnceLock::new();
 static PLUGIN_LOADED: AtomicBool = AtomicBool::new(false);
 
 #[inline]
-fn default_backend(py: Python<'_>) -> PyResult<&'static Runtime> {
+fn default_backend(py: Python<'_>) -> PyResult<OpenBackend> {
     match CHOSEN.get().or_else(|| FALLBACK.get().filter(|_| !PLUGIN_LOADED.load(Relaxed))) {
-        Some(runtime) => Ok(runtime),
+        Some(backend) => Ok(*backend),
         None => py.detach(choose_backend).raise(),
     }
 }
 
-fn choose_backend() -> onestream::Result<&'static Runtime> {
+fn choose_backend() -> onestream::Result<OpenBackend> {
     let named = std::env::var_os("ONESTREAM_BACKEND").filter(|name| !name.is_empty());
     let named = named.map(|name| {
-        front::open(&name.to_string_lossy()).map_err(|error| {
+        OpenBackend::open(&name.to_string_lossy()).map_err(|error| {
             onestream::Error::new(error.kind(), format!("ONESTREAM_BACKEND is {name:?}: {error}"))
         })
     });
-    match named
-        .transpose()?
-        .or_else(|| ["cuda", "hip", "xpu", "custom"].into_iter().find_map(|name| front::open(name).ok()))
-    {
-        Some(runtime) => Ok(CHOSEN.get_or_init(|| runtime)),
-        None => front::open("cpu").map(|cpu| *FALLBACK.get_or_init(|| cpu)),
+    match named.transpose()?.or_else(OpenBackend::first_accelerator) {
+        Some(backend) => Ok(*CHOSEN.get_or_init(|| backend)),
+        None => OpenBackend::open("cpu").map(|cpu| *FALLBACK.get_or_init(|| cpu)),
     }
 }
 
 /// The backend of `device`, and its index if it names one.
 #[inline]
-pub fn parse(py: Python<'_>, device: Argument) -> PyResult<(&'static Runtime, Option<usize>)> {
+pub fn parse(py: Python<'_>, device: Argument) -> PyResult<(OpenBackend, Option<usize>)> {
     match device {
         None => Ok((default_backend(py)?, None)),
         Some(device) => parse_given(device),
     }
 }
 
-fn parse_given(device: &Bound<'_, PyAny>) -> PyResult<(&'static Runtime, Option<usize>)> {
+fn parse_given(device: &Bound<'_, PyAny>) -> PyResult<(OpenBackend, Option<usize>)> {
     let py = device.py();
     if device.is_instance_of::<PyInt>() && !device.is_instance_of::<PyBool>() {
         let index = device.extract().map_err(|_| {
@@ -67,26 +64,26 @@ fn parse_given(device: &Bound<'_, PyAny>) -> PyResult<(&'static Runtime, Option<
         return parse_given(&crate::calls::call_python(py, "_foreign", "device_of", (device,))?);
     };
     let named: Device = text.to_string_lossy().parse().raise()?;
-    Ok((front::open(named.backend()).raise()?, named.index()))
+    Ok((OpenBackend::open(named.backend()).raise()?, named.index()))
 }
 
 #[inline]
-pub fn resolve(py: Python<'_>, device: Argument) -> PyResult<&'static DeviceState> {
-    let (runtime, index) = parse(py, device)?;
-    runtime.device(index).raise()
+pub fn resolve(py: Python<'_>, device: Argument) -> PyResult<OpenDevice> {
+    let (backend, index) = parse(py, device)?;
+    backend.device(index).raise()
 }
 
 /// The full name of a device, such as "cuda:0".
 #[pyfunction]
 pub fn resolve_device(py: Python<'_>, device: Argument) -> PyResult<String> {
-    Ok(resolve(py, device)?.device().to_string())
+    Ok(resolve(py, device)?.name().to_string())
 }
 
 /// This thread's current device in a backend, or in the default one, such as "cuda:0".
 #[pyfunction]
 #[pyo3(signature = (backend=None))]
 pub fn get_device(py: Python<'_>, backend: Argument) -> PyResult<String> {
-    Ok(parse(py, backend)?.0.device(None).raise()?.device().to_string())
+    Ok(parse(py, backend)?.0.device(None).raise()?.name().to_string())
 }
 
 /// Makes a device current, in its own backend, on this thread.
@@ -98,7 +95,7 @@ pub fn set_device(py: Python<'_>, device: &Bound<'_, PyAny>) -> PyResult<()> {
 
 #[pyfunction]
 pub fn enter_device(py: Python<'_>, device: Argument, label: usize) -> PyResult<()> {
-    front::enter(resolve(py, device)?, None, Label { object: label, task: 0 }).map(drop).raise()
+    resolve(py, device)?.enter_labelled(Label { object: label, task: 0 }).map(drop).raise()
 }
 
 /// How many devices a backend has, or the default one.
@@ -144,9 +141,9 @@ pub fn priority_range(py: Python<'_>, device: Argument) -> PyResult<(i32, i32)> 
 /// Loads a PaddlePaddle device plugin, and returns its device type.
 #[pyfunction]
 pub fn load_plugin(py: Python<'_>, path: PathBuf) -> PyResult<&'static str> {
-    let runtime = py.detach(|| front::load_plugin(&path)).raise()?;
+    let backend = py.detach(|| OpenBackend::load_plugin(&path)).raise()?;
     PLUGIN_LOADED.store(true, Relaxed);
-    Ok(runtime.name())
+    Ok(backend.name())
 }
 
 type Listed = (String, Option<String>, Vec<(String, String)>, Option<String>);

@@ -53,8 +53,7 @@ impl Event {
 
     /// Whether the work before its latest record is done.
     fn query(&self, py: Python<'_>) -> PyResult<bool> {
-        let would_block =
-            |device: onestream::Device| device.resolve().is_ok_and(|state| !waits::can_query(state));
+        let would_block = |device: onestream::Device| !waits::can_query(device);
         if self.0.device().is_some_and(would_block) {
             self.synchronize(py, None)
         } else {
@@ -95,9 +94,9 @@ impl Event {
             return Ok(any_stream(stream)?.into_owned());
         }
         let device = match self.0.device() {
-            Some(own) => {
-                onestream::__front::open(own.backend()).and_then(|backend| backend.device(None)).raise()?
-            }
+            Some(own) => onestream::__front::OpenBackend::open(own.backend())
+                .and_then(|backend| backend.device(None))
+                .raise()?,
             None => devices::resolve(py, None)?,
         };
         Ok(device.current_stream().raise()?.to_stream())

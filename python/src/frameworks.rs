@@ -34,7 +34,7 @@ fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Optio
 struct Adapter(Py<PyAny>, Traits);
 
 // SAFETY: each adapter's `owner` is the object whose handle `current` gives.
-unsafe impl Framework for Adapter {
+unsafe impl Framework<onestream::Stream> for Adapter {
     fn traits(&self) -> Result<Traits> {
         Ok(self.1)
     }
@@ -61,7 +61,7 @@ unsafe impl Framework for Adapter {
         else {
             return Ok(None);
         };
-        Ok(Some(front::undo(move || {
+        Ok(Some(HostWork::new(move || {
             if if_reachable(|py| call(undo.bind(py), ()).map(drop))?.is_none() {
                 let _ = OWED.try_with(|owed| owed.borrow_mut().push(undo));
             }
@@ -77,7 +77,7 @@ pub fn attach_adapter(name: &str, backend: &str, adapter: &Bound<'_, PyAny>) -> 
         process_wide: adapter.getattr("process_wide")?.extract()?,
         holds_reference: adapter.getattr("holds_reference")?.extract()?,
     };
-    front::attach(name, backend, Box::new(Adapter(adapter.clone().unbind(), traits))).raise()
+    onestream::frameworks::attach(name, backend, Adapter(adapter.clone().unbind(), traits)).raise()
 }
 
 #[pyfunction]
@@ -92,6 +92,6 @@ pub fn detach(name: &str) -> PyResult<bool> {
 
 #[pyfunction]
 pub fn holdings(py: Python<'_>, device: Argument) -> PyResult<Vec<(String, Option<usize>, bool)>> {
-    let holdings = onestream::frameworks::status(devices::resolve(py, device)?.device()).raise()?;
+    let holdings = onestream::frameworks::status(devices::resolve(py, device)?.name()).raise()?;
     Ok(holdings.into_iter().map(|holding| (holding.name, holding.raw, holding.agrees)).collect())
 }

@@ -5,12 +5,15 @@ mod devices;
 mod errors;
 mod event;
 mod frameworks;
+mod logging;
 mod scopes;
 mod stream;
 mod tasks;
 mod waits;
 mod work;
 
+// Only its exported symbols are wanted.
+use onestream_capi as _;
 use pyo3::prelude::*;
 
 /// The native half of onestream.
@@ -44,7 +47,8 @@ mod _native {
     #[pymodule_init]
     #[allow(unsafe_code)]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        let table = onestream_capi::start().raise()?.cast_mut();
+        crate::logging::start();
+        let table = onestream::__front::table().raise()?.cast_mut();
         // SAFETY: the table and the name are static, and the result is a new reference or null.
         let capsule = unsafe {
             Bound::from_owned_ptr_or_err(

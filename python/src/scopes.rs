@@ -65,7 +65,7 @@ pub fn enter(py: Python<'_>, stream: &onestream::Stream) -> PyResult<()> {
             warn(py, "warn_interleaved")?;
         }
     }
-    front::enter(stream.state(), Some(stream), label).map(drop).raise()
+    front::enter(stream, label).map(drop).raise()
 }
 
 #[inline]
@@ -93,7 +93,8 @@ pub fn innermost_stream() -> PyResult<Option<Stream>> {
 #[pyfunction]
 #[pyo3(signature = (device=None))]
 pub fn current_stream(py: Python<'_>, device: Argument) -> PyResult<Py<Stream>> {
-    let current = devices::resolve(py, device)?.current_stream().raise()?;
+    let (backend, index) = devices::parse(py, device)?;
+    let current = backend.current_stream(index).raise()?;
     let object = match LAST_READ.replace(py, None).filter(|last| current == last.get().0) {
         Some(last) => last,
         None => Py::new(py, Stream(current.to_stream()))?,
@@ -106,7 +107,7 @@ pub fn current_stream(py: Python<'_>, device: Argument) -> PyResult<Py<Stream>> 
 #[pyfunction]
 #[pyo3(signature = (device=None))]
 pub fn default_stream(py: Python<'_>, device: Argument) -> PyResult<Stream> {
-    devices::resolve(py, device)?.default_stream().cloned().map(Stream).raise()
+    devices::resolve(py, device)?.default_stream().map(Stream).raise()
 }
 
 /// Makes a stream current for its device on this thread, and returns what was. Inside a `with`, this ends
@@ -129,5 +130,5 @@ pub fn set_process_stream(stream: &Bound<'_, PyAny>) -> PyResult<Stream> {
 #[pyo3(signature = (device=None))]
 pub fn clear_stream(py: Python<'_>, device: Argument) -> PyResult<()> {
     LAST_READ.replace(py, None);
-    devices::resolve(py, device)?.set_for_thread(None).raise()
+    devices::resolve(py, device)?.clear_stream().raise()
 }

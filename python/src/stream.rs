@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use onestream::{Device, ErrorKind};
+use onestream::ErrorKind;
 use pyo3::exceptions::{PyAttributeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -42,12 +42,9 @@ pub fn refuse_pickle(what: &str) -> PyErr {
 #[pyfunction]
 #[allow(unsafe_code)]
 pub fn adopt(py: Python<'_>, handle: usize, device: Argument, owner: Option<Py<PyAny>>) -> PyResult<Stream> {
-    let (runtime, index) = devices::parse(py, device)?;
-    let device = Device::new(runtime.name(), index).raise()?;
+    let (backend, index) = devices::parse(py, device)?;
     // SAFETY: the caller of `from_external` vouches for the handle, as with any address passed from Python.
-    unsafe { onestream::Stream::adopt(device, handle, owner.map(|owner| Box::new(owner) as _)) }
-        .map(Stream)
-        .raise()
+    unsafe { backend.adopt(index, handle, owner.map(|owner| Box::new(owner) as _)) }.map(Stream).raise()
 }
 
 #[pymethods]
@@ -133,7 +130,7 @@ impl Stream {
 
     /// Whether all its work is done.
     fn query(&self, py: Python<'_>) -> PyResult<bool> {
-        if waits::can_query(self.0.state()) {
+        if waits::can_query(self.0.device()) {
             py.detach(|| self.0.query()).raise()
         } else {
             self.synchronize(py, None)
@@ -143,7 +140,7 @@ impl Stream {
     /// Waits for its work so far, for at most `timeout` seconds, and says whether that is done.
     #[pyo3(signature = (timeout=None))]
     fn synchronize(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
-        if timeout.is_none() && waits::can_query(self.0.state()) && self.query(py)? {
+        if timeout.is_none() && waits::can_query(self.0.device()) && self.query(py)? {
             return Ok(true);
         }
         waits::wait(py, timeout, || self.0.done())

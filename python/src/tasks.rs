@@ -65,8 +65,8 @@ impl Notifier {
 pub struct Done(onestream::Done);
 
 impl Done {
-    pub fn new(done: onestream::Done) -> PyResult<Self> {
-        done.check_started().map(|()| Self(done)).raise()
+    pub fn new(mut done: onestream::Done) -> PyResult<Self> {
+        front::check_started(&mut done).map(|()| Self(done)).raise()
     }
 
     pub fn awaiter(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
@@ -87,10 +87,10 @@ impl Done {
     /// Has `notifier` get `key` when it is done, and leaves a failure for the stream to report.
     fn observe(&mut self, notifier: &Notifier, key: u64) -> PyResult<()> {
         let waker = notifier.waker(key);
-        match self.0.observe(&waker) {
-            Poll::Ready(outcome) => outcome.map(|()| waker.wake()).raise(),
-            Poll::Pending => Ok(()),
+        if front::observe(&mut self.0, &waker).raise()? {
+            waker.wake();
         }
+        Ok(())
     }
 }
 
@@ -131,9 +131,7 @@ impl Graph {
 
     fn _end(&self, py: Python<'_>, keep: bool) -> PyResult<()> {
         let recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let graph = py
-            .detach(|| recording.filter(|_| keep).map(|mut recording| recording.end()).transpose())
-            .raise()?;
+        let graph = py.detach(|| recording.filter(|_| keep).map(Recording::end).transpose()).raise()?;
         graph.map(|graph| self.finished.set(graph));
         Ok(())
     }

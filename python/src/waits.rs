@@ -3,8 +3,8 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use onestream::__front::DeviceState;
-use onestream::{Done, ErrorKind};
+use onestream::__front::OpenDevice;
+use onestream::{Capabilities, Device, Done, ErrorKind};
 use pyo3::prelude::*;
 
 use crate::errors::{Raise, fail};
@@ -12,9 +12,14 @@ use crate::errors::{Raise, fail};
 /// How long a signal may go unnoticed.
 const SLICE: Duration = Duration::from_millis(50);
 
+#[inline]
+fn capabilities(device: Device) -> Option<&'static Capabilities> {
+    Some(&OpenDevice::open(device).ok()?.backend().description().capabilities)
+}
+
 /// Where this is false a query blocks, so it is made as a wait.
-pub fn can_query(device: &DeviceState) -> bool {
-    device.runtime().description().capabilities.query
+pub fn can_query(device: Device) -> bool {
+    capabilities(device).is_none_or(|can| can.query)
 }
 
 /// Waits for at most `timeout` seconds, and says whether the work is done.
@@ -62,21 +67,20 @@ pub fn interruptible(
     }
 }
 
-/// Runs a wait between streams, which holds the host only on a plugin that cannot queue it.
+/// Runs a wait between streams, which holds the host only on a backend that cannot queue it.
 #[inline]
 pub fn order(
     py: Python<'_>,
     stream: &onestream::Stream,
-    on: Option<onestream::Device>,
+    on: Option<Device>,
     done: impl FnOnce() -> Done + Send,
     queue: impl FnOnce() -> onestream::Result<()> + Send,
 ) -> PyResult<()> {
-    let runtime = stream.state().runtime();
-    let holds_host = |on: onestream::Device| {
-        on.backend() == runtime.name()
-            && (!runtime.description().capabilities.stream_wait || on != stream.device())
+    let own = stream.device();
+    let holds_host = |(on, can): (Device, &Capabilities)| {
+        (!can.stream_wait || (can.device_local_events && on != own)) && on.backend() == own.backend()
     };
-    if runtime.is_plugin() && on.is_some_and(holds_host) {
+    if on.zip(capabilities(own)).is_some_and(holds_host) {
         wait(py, None, done).map(drop)
     } else {
         py.detach(queue).raise()

@@ -11,6 +11,10 @@ use crate::errors::{Raise, carry, fail};
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
 
+pub fn is_closed() -> bool {
+    CLOSED.load(Ordering::Acquire)
+}
+
 fn run(py: Python<'_>, function: Py<PyAny>) -> onestream::Result<()> {
     call(function.bind(py), ()).map(drop).map_err(|raised| carry(py, ErrorKind::WorkFailed, raised))
 }
@@ -22,7 +26,7 @@ pub fn enqueue(stream: &onestream::Stream, function: &Bound<'_, PyAny>) -> PyRes
             function.get_type().name()?
         )));
     }
-    if stream.state().runtime().name() != "cpu" {
+    if stream.device().backend() != "cpu" {
         let message = format!(
             "Python cannot be the work of a {} stream, since a driver's thread must not wait for the GIL: use add_done_callback",
             stream.device()
@@ -30,7 +34,7 @@ pub fn enqueue(stream: &onestream::Stream, function: &Bound<'_, PyAny>) -> PyRes
         return Err(fail(ErrorKind::Unsupported, message));
     }
     let (py, function) = (function.py(), function.clone().unbind());
-    let work = move || match CLOSED.load(Ordering::Acquire) {
+    let work = move || match is_closed() {
         true => Ok(()),
         false => Python::try_attach(|py| run(py, function)).unwrap_or(Ok(())),
     };

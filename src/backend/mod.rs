@@ -1,4 +1,6 @@
 //! What a backend implements, the helpers for that, and the backends that come with the crate.
+//!
+//! To add one, see the [guide](crate::guide::adding_a_device).
 
 pub(crate) mod built_in;
 mod cpu;
@@ -12,11 +14,12 @@ mod failures;
 mod handles;
 #[cfg(feature = "hip")]
 mod hip;
-pub(crate) mod host_calls;
+mod host_calls;
 mod interface;
-pub(crate) mod library;
+mod library;
 pub(crate) mod names;
 pub(crate) mod polling;
+mod provider;
 mod types;
 pub(crate) mod work;
 #[cfg(feature = "xpu")]
@@ -24,10 +27,16 @@ mod xpu;
 
 pub use interface::Backend;
 pub(crate) use interface::no_capture;
+pub use provider::Provider;
 pub use types::{
     Adopted, Capabilities, Description, Direction, EventFlags, MemoryInfo, MemoryKind, PriorityRange,
     RawEvent, RawStream,
 };
 pub use work::HostWork;
 
-pub use crate::runtime::Provider;
+/// What the built-in backends are made with, for a backend of another crate.
+pub mod helpers {
+    pub use super::host_calls::HostCalls;
+    pub use super::library::Library;
+    pub use super::polling::poll_until;
+}

@@ -38,6 +38,19 @@ impl Name {
     pub fn built_in(&self) -> Option<&'static BuiltIn> {
         built_in::find(self.as_str())
     }
+
+    #[cold]
+    pub fn no_such_device(&self, index: usize, count: usize) -> Error {
+        let name = self.as_str();
+        Error::invalid(format!(
+            "there is no {name}:{index}: {name} has {count} device(s), so use an index below {count}"
+        ))
+        .during(name, "device")
+    }
+
+    pub fn is_taken(&self) -> Error {
+        Error::invalid(format!("a backend called {} exists already: choose another name", self.as_str()))
+    }
 }
 
 /// A device of any backend, such as `cuda:0` or `FakeCPU:1`. Without an index it means that backend's
@@ -70,6 +83,13 @@ impl Device {
     /// The index, if one was given.
     pub fn index(&self) -> Option<usize> {
         self.index
+    }
+
+    /// The error for a stream of this device where one of `wanted` is needed.
+    #[cold]
+    pub(crate) fn is_not(self, wanted: Self, operation: &str) -> Error {
+        Error::invalid(format!("the stream is on {self}, not on {wanted}: use a stream of {wanted}"))
+            .during(wanted.backend(), operation)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The plain values that pass to and from a backend. Those in C layout also pass between copies of the
 //! crate, so their layout is frozen.
 
+use crate::error::{Error, Result};
+
 /// A backend's stream.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[repr(C)]
@@ -79,6 +81,22 @@ pub struct EventFlags {
     pub blocking: bool,
     /// Its raw handle can be exported to another process.
     pub interprocess: bool,
+}
+
+impl EventFlags {
+    pub(crate) fn check_supported(self, can: &Capabilities) -> Result<()> {
+        let asked = [
+            ("timing", self.timing, can.timing_events),
+            ("blocking", self.blocking, can.blocking_events),
+            ("interprocess", self.interprocess, can.interprocess_events),
+        ];
+        match asked.iter().find(|(_, wanted, supported)| *wanted && !supported) {
+            Some((flag, ..)) => {
+                Err(Error::unsupported(format!("this backend has no {flag} events: leave that flag out")))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 /// What a backend supports.

@@ -1,5 +1,6 @@
 //! Host work on its way through a backend.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -11,7 +12,41 @@ pub struct HostWork(pub(crate) Callback);
 /// The argument says whether the thread is inside a driver's callback.
 pub(crate) type Callback = Box<dyn FnOnce(bool) -> Result<()> + Send>;
 
+/// A function and its argument.
+type AtReturn = (fn(u64), u64);
+
+#[derive(Clone, Copy)]
+enum ThreadState {
+    Elsewhere,
+    InWork(Option<AtReturn>),
+}
+
+thread_local! {
+    static STATE: Cell<ThreadState> = const { Cell::new(ThreadState::Elsewhere) };
+}
+
+/// Whether this thread is running a stream's work, as one of the cpu backend's.
+pub(crate) fn is_running() -> bool {
+    matches!(STATE.get(), ThreadState::InWork(_))
+}
+
+/// Has `call(argument)` run when the work for which [`is_running`] is true returns.
+pub(crate) fn at_return(call: fn(u64), argument: u64) {
+    STATE.set(ThreadState::InWork(Some((call, argument))));
+}
+
 impl HostWork {
+    /// As `run`, on a thread that goes on to other streams' work.
+    #[inline]
+    pub(super) fn run_on_worker(self) -> Result<()> {
+        STATE.set(ThreadState::InWork(None));
+        let outcome = self.run();
+        if let ThreadState::InWork(Some((call, argument))) = STATE.replace(ThreadState::Elsewhere) {
+            call(argument);
+        }
+        outcome
+    }
+
     /// Wraps `work`. A backend that runs its own queues can use this for its copies and fills too.
     pub fn new(work: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
         Self(Box::new(move |in_driver| {

@@ -4,6 +4,7 @@ pub(crate) mod exit;
 pub(crate) mod fork;
 pub(crate) mod libraries;
 pub(crate) mod memory;
+pub(crate) mod rendezvous;
 pub(crate) mod sync;
 pub(crate) mod system;
 pub(crate) mod thread;

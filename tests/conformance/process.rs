@@ -29,7 +29,7 @@ cases! {
     }
 
     #[alone]
-    fn a_forked_child_gets_errors_and_its_drops_do_nothing(t) {
+    fn a_forked_child_is_refused_what_it_inherits_and_only_cpu_starts_afresh(t) {
         let stream = t.stream()?;
         let (event, buffer, guard) = (stream.record_event()?, t.context().allocator().host_buffer(8)?, stream.enter()?);
         let gate = t.gate(&stream).ok();
@@ -42,12 +42,15 @@ cases! {
         // SAFETY: the child uses only onestream, which must cope, and ends with `_exit`.
         let child = unsafe { libc::fork() };
         if child == 0 {
-            let attempts = [stream.synchronize(), event.synchronize(), t.stream().map(drop), stream.enter().map(drop), buffer.read().map(drop)];
-            let more = [onestream::get_current_stream(t.device).map(drop), block_on(stream.done()), onestream::set_process_stream(&stream).map(drop)];
-            let refused = attempts.into_iter().chain(more).all(|result| result.is_err_and(|error| error.kind() == onestream::ErrorKind::Forked));
+            let attempts = [stream.synchronize(), event.synchronize(), stream.enter().map(drop), buffer.read().map(drop)];
+            let more = [block_on(stream.done()), onestream::set_process_stream(&stream).map(drop)];
+            let is_refused = |result: onestream::Result<()>| result.is_err_and(|error| error.kind() == onestream::ErrorKind::Forked);
+            let inherited_is_refused = attempts.into_iter().chain(more).all(is_refused);
+            let afresh = [onestream::get_current_stream(t.device).and_then(|current| current.synchronize()), t.stream().and_then(|new| new.enqueue(|| ()).and(new.synchronize()))];
+            let as_promised = inherited_is_refused && afresh.into_iter().all(|result| if t.name == "cpu" { result.is_ok() } else { is_refused(result) });
             drop((pending, guard, buffer, event, stream));
             // SAFETY: no precondition.
-            unsafe { libc::_exit(i32::from(!refused)) };
+            unsafe { libc::_exit(i32::from(!as_promised)) };
         }
         let mut status = -1;
         // SAFETY: `status` is a local.

@@ -57,7 +57,7 @@ cases! {
         unsafe {
             let (child, mut status) = (libc::fork(), -1);
             if child == 0 {
-                libc::_exit(cpu::get_current_stream(0).is_ok().into());
+                libc::_exit((!cpu::get_current_stream(0).is_ok_and(|afresh| afresh.raw().is_null())).into());
             }
             libc::waitpid(child, &mut status, 0);
             assert_eq!(status, 0);

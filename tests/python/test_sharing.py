@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onestream
 import pytest
-from conftest import BUILT, PREFIX, ROOT, run
+from conftest import BUILT, EXAMPLE_PLUGIN, PREFIX, ROOT, run
 
 SOURCES = ROOT / "tests/c"
 
@@ -85,9 +85,21 @@ def test_an_extension_uses_the_wheels_backends(device):
         second_extension.current("cpu:9", True)
 
 
-def test_joining_too_late_is_an_error():
-    with pytest.raises(AssertionError, match="too late to join"):
-        run("import second_extension", JOIN_TOO_LATE=1)
+@pytest.mark.parametrize("habit", ["JOIN_TOO_LATE", "NEVER_JOIN"])
+def test_an_extension_that_is_used_first_runs_the_engine_with_the_wheels_drivers(habit):
+    run(
+        """
+        import sys, second_extension as second
+        first = second.set_new_stream("cpu")
+        import onestream
+        assert onestream.current_stream("cpu").raw_stream == first
+        for device in "cuda:0", onestream.load_plugin(sys.argv[1]):
+            with onestream.Stream(device) as stream:
+                assert second.current(device, False) == stream.raw_stream and second.round_trip(device, 4) == 4
+        """,
+        EXAMPLE_PLUGIN,
+        **{habit: 1},
+    )
 
 
 def test_a_rust_program_joins_libonestream():

@@ -196,7 +196,7 @@ impl Queue {
     fn run_batch(self: &Arc<Self>, batch: &mut VecDeque<Job>, mut position: u64) -> bool {
         while let Some(job) = batch.pop_front() {
             match job {
-                Job::Work(work) => self.complete(position, work.run()),
+                Job::Work(work) => self.complete(position, work.run_on_worker()),
                 Job::Reach(marker) => {
                     let state = lock(&self.state);
                     marker.reach(state.failures.before(position));

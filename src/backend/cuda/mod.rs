@@ -34,7 +34,7 @@ pub(crate) fn open() -> Result<Box<dyn Backend>> {
     Ok(Box::new(Cuda { driver, contexts: Contexts::list()?, calls: HostCalls::default() }))
 }
 
-/// Makes sure that cudarc can load the driver, in a copy of the crate whose backend is another copy's.
+/// Makes sure that cudarc can load the driver, since it would panic otherwise.
 pub(crate) fn check_loadable() -> Result<()> {
     driver::load().map(drop)
 }

@@ -76,7 +76,9 @@ fn second_extension(module: &Bound<'_, PyModule>) -> PyResult<()> {
     if std::env::var_os("JOIN_TOO_LATE").is_some() {
         read("cpu")?;
     }
-    onestream::share::join_python().map_err(failed)?;
+    if std::env::var_os("NEVER_JOIN").is_none() {
+        onestream::share::join_python().map_err(failed)?;
+    }
     module.add_function(wrap_pyfunction!(current, module)?)?;
     module.add_function(wrap_pyfunction!(on_new_stream, module)?)?;
     module.add_function(wrap_pyfunction!(set_new_stream, module)?)?;

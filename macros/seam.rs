@@ -1,0 +1,33 @@
+/// Declares the calls of the engine, once each. From that list come the trait `Engine`, its C table, and one
+/// function for each call, which goes to `Local` or through another copy's table as its `Route` says.
+macro_rules! seam {
+    ($($(#[$doc:meta])* $route:ident [$($qualifier:tt)?] fn $method:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
+        pub(super) trait Engine: Send + Sync {
+            $($($qualifier)? fn $method(&self, $($argument: $type),*) -> Result<$output>;)*
+        }
+
+        c_table! {
+            EngineTable for [] Engine {
+                $([$($qualifier)?] fn $method($($argument: $type),*) -> $output;)*
+            }
+        }
+
+        $($(#[$doc])*
+        #[inline(always)]
+        #[allow(unsafe_op_in_unsafe_fn, dead_code)]
+        pub(crate) $($qualifier)? fn $method($($argument: $type),*) -> Result<$output> {
+            #[inline(never)]
+            $($qualifier)? fn routed($($argument: $type),*) -> Result<$output> {
+                match Seam::get()?.route(Route::$route) {
+                    Seam::Local => Local.$method($($argument),*),
+                    Seam::Remote(engine) => {
+                        let outcome = engine.$method($($argument),*);
+                        engine.after_call(Route::$route);
+                        outcome
+                    }
+                }
+            }
+            if Seam::is_local() { Local.$method($($argument),*) } else { routed($($argument),*) }
+        })*
+    };
+}

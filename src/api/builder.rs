@@ -1,0 +1,97 @@
+//! The options of a new stream.
+
+use std::marker::PhantomData;
+
+use super::devices::OpenDevice;
+use super::stream::Stream;
+use crate::backend::names::Device;
+use crate::error::{Error, Result};
+
+/// How urgent a stream's work is. As a number, lower runs first and 0 is normal.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Priority(Level);
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+enum Level {
+    Greatest,
+    Least,
+    Exactly(i32),
+}
+
+impl Priority {
+    /// The most urgent that the device has.
+    pub const HIGH: Self = Self(Level::Greatest);
+    /// The default.
+    pub const NORMAL: Self = Self::new(0);
+    /// The least urgent that the device has.
+    pub const LOW: Self = Self(Level::Least);
+
+    /// Exactly `number`, which must be in the device's range.
+    pub const fn new(number: i32) -> Self {
+        Self(Level::Exactly(number))
+    }
+
+    #[inline]
+    pub(super) fn resolve(self, device: OpenDevice) -> Result<i32> {
+        if self == Self::NORMAL {
+            return Ok(0);
+        }
+        let range = device.priority_range()?;
+        match self.0 {
+            Level::Greatest => Ok(range.greatest),
+            Level::Least => Ok(range.least),
+            Level::Exactly(number) if (range.greatest..=range.least).contains(&number) => Ok(number),
+            Level::Exactly(number) => Err(Error::invalid(format!(
+                "priority {number} is outside the range of {}: use {} (first) to {} (last)",
+                device.name(),
+                range.greatest,
+                range.least
+            ))
+            .during(device.backend().name(), "new_stream")),
+        }
+    }
+}
+
+impl From<i32> for Priority {
+    fn from(number: i32) -> Self {
+        Self::new(number)
+    }
+}
+
+/// Gathers the options of a new stream of type `S`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct StreamBuilder<S = Stream> {
+    pub(crate) device: Option<Result<Device>>,
+    pub(crate) priority: Priority,
+    pub(crate) blocking: bool,
+    builds: PhantomData<fn() -> S>,
+}
+
+impl<S> StreamBuilder<S> {
+    pub(crate) fn new(device: Option<Result<Device>>) -> Self {
+        Self { device, priority: Priority::NORMAL, blocking: false, builds: PhantomData }
+    }
+
+    /// Sets the priority: a [`Priority`], or a number.
+    pub fn priority(self, priority: impl Into<Priority>) -> Self {
+        Self { priority: priority.into(), ..self }
+    }
+
+    /// Whether the stream and the default stream wait for each other. By default they do not.
+    pub fn blocking(self, blocking: bool) -> Self {
+        Self { blocking, ..self }
+    }
+}
+
+impl StreamBuilder {
+    /// Makes the stream.
+    ///
+    /// # Errors
+    /// As for [`Stream::new`]; `InvalidArgument` for a priority outside the device's range, and `Unsupported`
+    /// for a blocking stream where the backend has none.
+    pub fn build(self) -> Result<Stream> {
+        let device = self.device.unwrap_or_else(|| Err(Error::invalid("name a device")))?;
+        OpenDevice::open(device)?.new_stream(self.priority, self.blocking)
+    }
+}

@@ -1,0 +1,66 @@
+//! Capturing a stream's work as a graph, and launching that again and again.
+
+use super::stream::Stream;
+use crate::backend::names::Device;
+use crate::error::Result;
+use crate::link::{self, Object, kinds};
+
+/// A capture in progress. Dropping it ends the capture and throws the graph away.
+pub struct Recording(Object<kinds::Recording>, Device);
+
+impl Recording {
+    /// Starts to capture `stream`.
+    pub fn begin(stream: &Stream) -> Result<Self> {
+        Ok(Self(link::begin_capture(stream.handle())?, stream.device()))
+    }
+
+    /// Ends the capture.
+    pub fn end(mut self) -> Result<Graph> {
+        Ok(Graph(link::end_capture(self.0.as_mut())?, self.1))
+    }
+}
+
+impl Stream {
+    /// Runs `body` with this stream current, and returns the work that it submits as a graph instead of
+    /// running it. If `body` fails or panics, the capture ends and the stream can be used again.
+    ///
+    /// The capture begins once other threads' calls on this stream, and their waits for the whole device, have
+    /// returned. The [guide](crate::guide::async_and_capture) has an example and the rules.
+    ///
+    /// # Errors
+    /// That of `body`; `Unsupported` where the backend cannot capture; `InvalidArgument` for the default stream;
+    /// `Capturing` if the stream is captured already, or if a side stream was not joined.
+    pub fn capture(&self, body: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        let guard = self.enter()?;
+        let recording = Recording::begin(self)?;
+        body()?;
+        let graph = recording.end()?;
+        guard.leave()?;
+        Ok(graph)
+    }
+}
+
+/// Captured work, from [`Stream::capture`]. It keeps the [buffers](crate::memory) that it uses alive.
+pub struct Graph(Object<kinds::Graph>, Device);
+
+impl Graph {
+    /// Runs the work in `stream`, which may be any stream of the graph's device.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for a stream of another device, `Capturing` for one that is captured, and
+    /// `InvalidState` while the host has the bytes of one of the graph's buffers.
+    pub fn launch(&self, stream: &Stream) -> Result<()> {
+        link::launch_graph(self.0.as_ref(), stream.handle())
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> Device {
+        self.1
+    }
+}
+
+impl std::fmt::Debug for Graph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Graph({})", self.device())
+    }
+}

@@ -1,0 +1,32 @@
+//! The public handles. They check what needs no state, and then make one call across the seam in `link`.
+//!
+//! The one thing that is kept here is each thread's read cache. lib.rs gives these items their public paths.
+
+pub(crate) mod builder;
+pub(crate) mod capture;
+pub(crate) mod context;
+pub(crate) mod current;
+pub(crate) mod devices;
+pub(crate) mod done;
+pub(crate) mod event;
+pub mod frameworks;
+pub mod memory;
+mod memory_work;
+pub(crate) mod root;
+pub(crate) mod scope;
+pub(crate) mod stream;
+pub(crate) mod task;
+pub mod typed;
+
+/// The module of each built-in backend.
+pub(crate) mod modules {
+    pub mod cpu;
+    #[cfg(feature = "cuda")]
+    pub mod cuda;
+    #[cfg(feature = "custom-device")]
+    pub mod custom;
+    #[cfg(feature = "hip")]
+    pub mod hip;
+    #[cfg(feature = "xpu")]
+    pub mod xpu;
+}

@@ -1,0 +1,126 @@
+//! Making a stream current for a while.
+
+use std::marker::PhantomData;
+
+use super::devices::OpenDevice;
+use super::stream::Stream;
+use crate::error::Result;
+use crate::link::{self, Label, Left};
+
+/// A scope. Dropping it puts back the stream and the device that it replaced; any drop order is right.
+///
+/// An error of the drop goes to the `log` facade. [`leave`](Self::leave) returns it instead.
+#[derive(Debug)]
+#[must_use = "the scope ends when the guard is dropped"]
+pub struct Guard {
+    token: u64,
+    not_send: PhantomData<*const ()>,
+}
+
+impl Guard {
+    #[inline]
+    pub(super) fn new(token: u64) -> Self {
+        Self { token, not_send: PhantomData }
+    }
+
+    /// Ends the scope.
+    ///
+    /// # Errors
+    /// That of the driver or of a framework, if it could not be put back. The scope has ended all the same.
+    #[inline]
+    pub fn leave(self) -> Result<()> {
+        leave(std::mem::ManuallyDrop::new(self).token)
+    }
+}
+
+impl Drop for Guard {
+    #[inline]
+    fn drop(&mut self) {
+        if let Err(error) = leave(self.token) {
+            warn("leave a scope", &error);
+        }
+    }
+}
+
+/// Logs that `action` failed, in every copy of the crate.
+#[cold]
+pub fn warn(action: &str, error: &crate::error::Error) {
+    let _ = link::warn(format!("could not {action}: {error}"));
+}
+
+/// Ends the scope with `token`, on whichever thread or in whichever task it is. Call it once for each token.
+#[inline(never)]
+pub fn leave(token: u64) -> Result<()> {
+    link::leave(token)
+}
+
+/// Ends this thread's innermost scope that was labelled with `object`.
+#[inline]
+pub fn leave_labelled(object: usize) -> Result<Left> {
+    link::leave_labelled(object)
+}
+
+/// The stream and label of this thread's innermost stream scope or task.
+pub fn innermost() -> Result<(Option<Stream>, Label)> {
+    link::innermost().map(|(stream, label)| (stream.map(Stream), label))
+}
+
+/// Opens a scope of `stream`, and returns its token.
+#[inline(never)]
+pub fn enter(stream: &Stream, label: Label) -> Result<u64> {
+    link::enter(stream.0.device(), Some(stream.0.clone()), label)
+}
+
+impl Stream {
+    /// Makes this stream and its device current on this thread, and in every attached framework, until the
+    /// guard is dropped.
+    ///
+    /// It does not wait for work on the stream that was current before. If the scope reads what that work
+    /// writes, use [`fork_join`](Self::fork_join). In async code use [`on_stream`](crate::FutureExt::on_stream),
+    /// since other tasks would see a scope that is open across an await.
+    ///
+    /// ```
+    /// use onestream::{Stream, get_current_stream};
+    ///
+    /// let (outer, inner) = (Stream::new("cpu")?, Stream::new("cpu")?);
+    /// let (first, second) = (outer.enter()?, inner.enter()?);
+    /// drop(first); // ends its own scope, and no other
+    /// assert_eq!(get_current_stream("cpu")?, inner);
+    /// drop(second);
+    /// assert_eq!(get_current_stream("cpu")?, onestream::default_stream("cpu")?);
+    /// # Ok::<(), onestream::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `Framework` if one refuses the stream, `LimitExceeded` with 65,536 open scopes on the thread, and
+    /// `InvalidState` for another thread's per-thread stream. Nothing has changed then.
+    #[inline]
+    pub fn enter(&self) -> Result<Guard> {
+        enter(self, Label::default()).map(Guard::new)
+    }
+
+    /// Runs `body` inside [`enter`](Self::enter).
+    ///
+    /// # Errors
+    /// Those of entering, and then `body` has not run, and those of [leaving](Guard::leave).
+    #[inline]
+    pub fn scope<T>(&self, body: impl FnOnce() -> T) -> Result<T> {
+        let guard = self.enter()?;
+        let result = body();
+        guard.leave().map(|()| result)
+    }
+
+    /// Runs `body` with this side stream current, after the current stream's work so far. However `body`
+    /// ends, the current stream then waits for this one. The host never waits, and a capture carries over.
+    ///
+    /// # Errors
+    /// Those of [`scope`](Self::scope) and of [`wait_stream`](Self::wait_stream).
+    pub fn fork_join<T>(&self, body: impl FnOnce() -> T) -> Result<T> {
+        let main = OpenDevice::open(self.device())?.current_stream()?.to_stream();
+        self.wait_stream(&main)?;
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.scope(body)));
+        let joined = main.wait_stream(self);
+        let result = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        joined.map(|()| result)
+    }
+}

@@ -1,0 +1,108 @@
+//! A stream that is current whenever one future runs.
+#![allow(unsafe_code)]
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::scope::warn;
+use super::stream::Stream;
+use crate::error::{Error, Result};
+use crate::link::{self, FrameHandle};
+
+/// One task's scopes, which are on a thread only between `resume` and `suspend`.
+pub struct Frame(FrameHandle);
+
+impl Frame {
+    /// A frame that starts on `stream`, and otherwise on whatever its thread has.
+    pub fn new(stream: Option<&Stream>) -> Result<Self> {
+        link::new_frame(stream.map(|stream| stream.0.clone())).map(Self)
+    }
+
+    /// A frame that starts with the streams that are current here and now, on every device.
+    pub fn inheriting() -> Result<Self> {
+        link::inherit_frame().map(Self)
+    }
+
+    /// Puts the scopes on this thread. If that fails, none is.
+    pub fn resume(&mut self) -> Result<()> {
+        // SAFETY: the handle is live, and borrowed mutably.
+        unsafe { link::resume(self.0) }
+    }
+
+    /// Takes the scopes, and any opened since `resume`, off this thread.
+    pub fn suspend(&mut self) -> Result<()> {
+        // SAFETY: as in `resume`.
+        unsafe { link::suspend(self.0) }
+    }
+
+    /// Runs `body` between the two, and suspends even on a panic.
+    pub fn run<T>(&mut self, body: impl FnOnce() -> T) -> Result<T> {
+        self.resume()?;
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        let suspended = self.suspend();
+        let result = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        suspended.map(|()| result)
+    }
+}
+
+impl Drop for Frame {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and is not used again.
+        if let Err(error) = unsafe { link::drop_frame(self.0) } {
+            warn("drop a task's scopes", &error);
+        }
+    }
+}
+
+/// Adds [`on_stream`](Self::on_stream) to every future.
+pub trait FutureExt: Future + Sized {
+    /// Makes `stream` current whenever this future runs or is dropped, on whichever thread, and at no other
+    /// time. Scopes and settings that it makes stay with it across awaits.
+    ///
+    /// The output is an error, and the future is dropped, if the stream cannot be made current.
+    fn on_stream(self, stream: &Stream) -> OnStream<Self> {
+        OnStream { future: Some(self), frame: Frame::new(Some(stream)) }
+    }
+}
+
+impl<F: Future> FutureExt for F {}
+
+pin_project_lite::pin_project! {
+    /// The future of [`FutureExt::on_stream`].
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct OnStream<F> {
+        #[pin]
+        future: Option<F>,
+        frame: Result<Frame>,
+    }
+
+    impl<F> PinnedDrop for OnStream<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            if let (Ok(frame), true) = (this.frame, this.future.is_some()) {
+                // On an error the future is dropped with this struct, outside its scopes.
+                if let Err(error) = frame.run(|| this.future.set(None)) {
+                    warn("drop a task on its stream", &error);
+                }
+            }
+        }
+    }
+}
+
+impl<F: Future> Future for OnStream<F> {
+    type Output = Result<F::Output>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let frame = this.frame.as_mut().map_err(|error| error.clone())?;
+        let polled = frame.run(|| {
+            let polled = this.future.as_mut().as_pin_mut().map(|future| future.poll(context));
+            if matches!(polled, Some(Poll::Ready(_))) {
+                this.future.set(None);
+            }
+            polled
+        })?;
+        let finished = || Poll::Ready(Err(Error::state("the future has finished: do not poll it again")));
+        polled.map_or_else(finished, |polled| polled.map(Ok))
+    }
+}

@@ -1,0 +1,138 @@
+//! PyTorch, through its stable C symbols: no link to libtorch, and no GIL.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::attach;
+use super::framework::{Framework, Traits};
+use crate::backend::HostWork;
+use crate::backend::names::{Device, Name};
+use crate::engine::plugins;
+use crate::engine::streams::Stream;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::libraries;
+
+const NAME: &str = "torch";
+const LIBRARIES: [(&str, &str); 2] = [("libtorch_cuda.so", "cuda"), ("libtorch_hip.so", "hip")];
+
+struct PyTorch {
+    get: unsafe extern "C" fn(i32, *mut *mut c_void) -> i32,
+    create_guard: unsafe extern "C" fn(*mut c_void, i32, *mut *mut c_void) -> i32,
+    delete_guard: unsafe extern "C" fn(*mut c_void) -> i32,
+    /// From 2.10.
+    set: Option<unsafe extern "C" fn(*mut c_void, i32) -> i32>,
+    /// Its first stream call starts a context on the thread's device, so that call must be steered.
+    warmed: AtomicBool,
+}
+
+/// Attaches the PyTorch that is loaded in this process. It is not loaded, and CUDA is not started, for this.
+pub(crate) fn attach() -> Result<()> {
+    if attach::is_attached(NAME) {
+        return Ok(());
+    }
+    let found = LIBRARIES.iter().find_map(|(file, backend)| Some((libraries::find_loaded(file)?, backend)));
+    let (library, backend) = found.ok_or_else(|| {
+        Error::unavailable("neither libtorch_cuda.so nor libtorch_hip.so is loaded: import or link a GPU build of PyTorch first")
+    })?;
+    let missing = || {
+        Error::unavailable(format!(
+            "{} lacks the aoti_torch stream functions: use a later PyTorch",
+            library.display()
+        ))
+    };
+    // SAFETY: these are the signatures in PyTorch's stable C headers.
+    let pytorch = unsafe {
+        PyTorch {
+            get: libraries::function(&library, c"aoti_torch_get_current_cuda_stream").ok_or_else(missing)?,
+            create_guard: libraries::function(&library, c"aoti_torch_create_cuda_stream_guard")
+                .ok_or_else(missing)?,
+            delete_guard: libraries::function(&library, c"aoti_torch_delete_cuda_stream_guard")
+                .ok_or_else(missing)?,
+            set: libraries::function(&library, c"torch_set_current_cuda_stream"),
+            warmed: AtomicBool::new(false),
+        }
+    };
+    attach::attach(NAME.to_owned(), Name::parse(backend)?, Box::new(pytorch))
+}
+
+#[inline]
+fn check(status: i32, function: &str) -> Result<()> {
+    if status == 0 {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Framework,
+        format!("PyTorch's {function} failed: see what it logged, or detach torch"),
+    ))
+}
+
+fn index(device: Device) -> i32 {
+    device.index.unwrap_or(0) as i32
+}
+
+fn handle(stream: &Stream) -> *mut c_void {
+    stream.info().raw.handle as *mut c_void
+}
+
+impl PyTorch {
+    #[inline]
+    fn ask(&self, device: Device) -> Result<usize> {
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: `raw` is a local.
+        check(unsafe { (self.get)(index(device), &mut raw) }, "get_current_cuda_stream")
+            .map(|()| raw as usize)
+    }
+
+    #[cold]
+    fn ask_first(&self, device: Device) -> Result<usize> {
+        let state = plugins::open(device.name)?.device(device.index.unwrap_or(0))?;
+        // With no context there is no stream but the default.
+        if !state.gate().pass("get_current_stream", |driver| driver.device_is_started(state.index))? {
+            return Ok(0);
+        }
+        state.while_current(0, || self.ask(device)).inspect(|_| self.warmed.store(true, Ordering::Relaxed))
+    }
+
+    /// Unlike a set by raw handle, a guard restores a `torch.Stream` that compares equal to the original.
+    fn guard(&self, stream: &Stream) -> Result<usize> {
+        let mut guard = std::ptr::null_mut();
+        // SAFETY: the stream is live, and is made immortal once this succeeds; `guard` is a local.
+        let status = unsafe { (self.create_guard)(handle(stream), stream.device().index as i32, &mut guard) };
+        check(status, "create_cuda_stream_guard").map(|()| guard as usize)
+    }
+}
+
+// SAFETY: PyTorch never destroys its own streams, and whoever gives it an external one must keep that alive.
+unsafe impl Framework<Stream> for PyTorch {
+    fn traits(&self) -> Result<Traits> {
+        Ok(Traits { rank: 0, ..Traits::REGISTERED })
+    }
+
+    fn current(&self, device: Device) -> Result<Option<usize>> {
+        if self.warmed.load(Ordering::Relaxed) { self.ask(device) } else { self.ask_first(device) }.map(Some)
+    }
+
+    fn set(&self, stream: Stream) -> Result<bool> {
+        match self.set {
+            Some(set) => {
+                // SAFETY: as in `guard`.
+                check(
+                    unsafe { set(handle(&stream), stream.device().index as i32) },
+                    "set_current_cuda_stream",
+                )
+            }
+            // A guard that is never deleted is a set, at the cost of its few bytes.
+            None => self.guard(&stream).map(drop),
+        }
+        .map(|()| true)
+    }
+
+    fn enter(&self, stream: Stream) -> Result<Option<HostWork>> {
+        let (guard, delete_guard) = (self.guard(&stream)?, self.delete_guard);
+        Ok(Some(HostWork::new(move || {
+            // SAFETY: the guard is deleted once, on the thread that made it, since scopes stay on their thread.
+            check(unsafe { delete_guard(guard as *mut c_void) }, "delete_cuda_stream_guard")
+        })))
+    }
+}

@@ -1,0 +1,257 @@
+//! Entering and leaving scopes. Leaving ends the entries with the scope's token, wherever they are, and no other.
+
+use super::thread::{self, Choice, Entry, Handed, Key, Label, Role};
+use super::{attached, handover, posted};
+use crate::engine::devices::DeviceState;
+use crate::engine::streams::Stream;
+use crate::error::{Error, ErrorKind, Result, contain};
+use crate::swallowed::OrWarn;
+
+const MAX_DEPTH: usize = 1 << 16;
+
+/// How a labelled scope was left. Its values are frozen.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u32)]
+pub enum Left {
+    /// It was the innermost labelled scope.
+    InOrder,
+    /// A later labelled scope is still open.
+    OutOfOrder,
+    /// This thread has no such scope.
+    NotFound,
+}
+
+/// Runs `body`, which changes this thread's state and may call frameworks, as one step.
+///
+/// Their code may call onestream. It can open and close scopes of its own, but the entries that are there now
+/// keep their positions: one that it leaves is posted, and ends after `body`.
+pub(super) fn change<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = thread::with(|thread| thread.change_in_progress.replace(thread.scopes.height()));
+    let result = contain(body);
+    thread::with(|thread| thread.change_in_progress = outer);
+    after_change();
+    result
+}
+
+#[inline(never)]
+fn after_change() {
+    thread::forget_answers();
+    end_posted();
+}
+
+/// Ends this thread's scopes that were left from elsewhere.
+#[inline]
+pub(crate) fn end_posted() {
+    #[cold]
+    fn end_them(count: u64) {
+        let tokens = thread::with(|thread| {
+            thread.posted_seen = count;
+            posted::collect(thread.scopes.downward().filter_map(|(_, entry)| entry.scope_token()))
+        });
+        if !tokens.is_empty() {
+            let end_each = || tokens.into_iter().map(end_entries).fold(Ok(()), Result::and);
+            change(end_each).or_warn("end a scope that was left from elsewhere");
+        }
+    }
+    let count = posted::count();
+    if thread::with(|thread| thread.posted_seen != count && thread.change_in_progress.is_none()) {
+        end_them(count);
+    }
+}
+
+/// Opens a scope of `device`, and of `stream` if there is one, and returns its token.
+#[inline(always)]
+pub(crate) fn enter(device: &'static DeviceState, stream: Option<Stream>, label: Label) -> Result<u64> {
+    let (token, depth, needs_notice) = match stream {
+        Some(stream) if attached::any() => enter_with_frameworks(stream, label)?,
+        stream => {
+            let saved_device = switch_to(device, stream.as_ref())?;
+            push(device, stream, label, saved_device, Vec::new)
+        }
+    };
+    if needs_notice {
+        after_change();
+    }
+    if depth > MAX_DEPTH { leave(token).and(Err(too_deep())) } else { Ok(token) }
+}
+
+#[inline(never)]
+fn enter_with_frameworks(stream: Stream, label: Label) -> Result<(u64, usize, bool)> {
+    change(|| {
+        let device = stream.device();
+        let saved_device = switch_to(device, Some(&stream))?;
+        match handover::enter_each(attached::on(device).iter().map(|attached| (attached, &stream))) {
+            Ok(handed) => Ok(push(device, Some(stream), label, saved_device, || handed)),
+            Err(error) => {
+                restore_device(device, saved_device).and(Err(device.gate().explain(error, "enter")))
+            }
+        }
+    })
+}
+
+#[inline(always)]
+fn switch_to(device: &DeviceState, stream: Option<&Stream>) -> Result<usize> {
+    device.gate().pass("enter", |driver| {
+        stream.map_or(Ok(()), |stream| stream.gate().check_thread())?;
+        driver.switch_device(device.index, stream.map_or(0, |stream| stream.info().raw.context))
+    })
+}
+
+#[inline(always)]
+fn restore_device(device: &DeviceState, saved: usize) -> Result<()> {
+    device.gate().pass("leave", |driver| driver.restore_device(saved))
+}
+
+/// Returns the token, the depth of the stack, and whether `after_change` has anything to do.
+#[inline(always)]
+fn push(
+    device: &'static DeviceState,
+    stream: Option<Stream>,
+    label: Label,
+    saved_device: usize,
+    handed: impl FnOnce() -> Vec<Handed>,
+) -> (u64, usize, bool) {
+    thread::with(|thread| {
+        let token = thread.new_token();
+        thread.scopes.push_with(|| Entry {
+            token,
+            role: if stream.is_some() { Role::StreamScope } else { Role::DeviceScope },
+            label,
+            device: Some(device),
+            choice: stream.map_or(Choice::None, Choice::Stream),
+            saved_device: Some(saved_device),
+            handed: handed(),
+        });
+        (token, thread.scopes.len(), thread.needs_notice(device))
+    })
+}
+
+#[cold]
+fn too_deep() -> Error {
+    Error::new(
+        ErrorKind::LimitExceeded,
+        format!("this thread has {MAX_DEPTH} open scopes: look for guards that are never dropped"),
+    )
+}
+
+/// Ends the scope with `token`, on whichever thread or in whichever task it is. Call it once for each token.
+#[inline]
+pub(crate) fn leave(token: u64) -> Result<()> {
+    // Nearly every scope is the innermost one, and has only a device to put back.
+    let plain = thread::with(|thread| {
+        let top = thread.scopes.top()?;
+        let (device, saved_device) = top.device.zip(top.saved_device)?;
+        if top.token != token || !top.handed.is_empty() || thread.change_in_progress.is_some() {
+            return None;
+        }
+        Some((device, saved_device, thread.scopes.pop()?.choice, thread.needs_notice(device)))
+    });
+    let Some((device, saved_device, _dropped_last, needs_notice)) = plain else { return leave_any(token) };
+    let restored = restore_device(device, saved_device);
+    if needs_notice {
+        after_change();
+    }
+    restored
+}
+
+#[inline(never)]
+fn leave_any(token: u64) -> Result<()> {
+    let can_end_now = thread::with(|thread| {
+        let position = thread.scopes.find(Key::Token(token));
+        position.is_some_and(|position| thread.change_in_progress.is_none_or(|height| position >= height))
+    });
+    if !can_end_now {
+        posted::post(token);
+        return Ok(());
+    }
+    let outcome = change(|| end_entries(token));
+    thread::with(|thread| {
+        if thread.change_in_progress.is_none() {
+            thread.scopes.compact();
+        }
+    });
+    outcome
+}
+
+/// Ends a scope's settings, and then the scope.
+fn end_entries(token: u64) -> Result<()> {
+    let mut outcome = Ok(());
+    while let Some((mut entry, later)) = thread::with(|thread| take_out(thread, token)) {
+        if let Some((device, position)) = entry.device.zip(later) {
+            outcome = outcome.and(undo_beneath(device, &mut entry, position));
+        }
+        outcome = outcome.and(undo(&mut entry));
+        if entry.role != Role::Setting {
+            break;
+        }
+    }
+    outcome
+}
+
+/// Takes out the topmost entry with `token`. If a later entry has switched the same backend's device, that one
+/// now puts the earlier device back. Also returns the position of the next entry that frameworks must keep.
+fn take_out(thread: &mut thread::Thread, token: u64) -> Option<(Entry, Option<usize>)> {
+    let position = thread.scopes.find(Key::Token(token))?;
+    let leaving = thread.scopes.get(position)?;
+    let next = |wanted: &dyn Fn(&Entry, &DeviceState) -> bool| {
+        let device = leaving.device?;
+        thread.scopes.above(position).find(|(_, later)| wanted(later, device)).map(|(position, _)| position)
+    };
+    let switches = |later: &Entry, device: &DeviceState| {
+        later.saved_device.is_some() && later.device.is_some_and(|own| own.shares_runtime(device))
+    };
+    let next_switch = leaving.saved_device.and_then(|_| next(&switches));
+    let next_choice = leaving.handed.first().and_then(|_| next(&Entry::decides));
+    let mut entry = thread.scopes.remove(position)?;
+    thread.note_lower_stack();
+    if let Some(later) = next_switch.and_then(|position| thread.scopes.get_mut(position)) {
+        later.saved_device = entry.saved_device.take();
+    }
+    Some((entry, next_choice))
+}
+
+fn undo_beneath(device: &'static DeviceState, entry: &mut Entry, later: usize) -> Result<()> {
+    let swap_with_later = |handed: &mut Vec<Handed>| {
+        thread::with(|thread| {
+            thread.scopes.get_mut(later).map(|later| std::mem::swap(&mut later.handed, handed))
+        })
+    };
+    let mut handed = Vec::new();
+    swap_with_later(&mut handed);
+    let outcome = device
+        .while_current(0, || handover::undo_beneath(device, std::mem::take(&mut entry.handed), &mut handed));
+    swap_with_later(&mut handed);
+    outcome
+}
+
+/// Puts back what `entry` replaced.
+pub(super) fn undo(entry: &mut Entry) -> Result<()> {
+    let Some(device) = entry.device else { return Ok(()) };
+    let taken_back = handover::take_back(device, std::mem::take(&mut entry.handed));
+    taken_back.and(entry.saved_device.take().map_or(Ok(()), |saved| restore_device(device, saved)))
+}
+
+/// Ends this thread's innermost scope that was labelled with `object`.
+#[inline]
+pub(crate) fn leave_labelled(object: usize) -> Result<Left> {
+    let found = thread::with(|thread| {
+        let position = thread.scopes.find(Key::Label(object))?;
+        let overtaken = thread.scopes.above(position).any(|(_, later)| later.label.object != 0);
+        Some((thread.scopes.get(position)?.token, if overtaken { Left::OutOfOrder } else { Left::InOrder }))
+    });
+    match found {
+        Some((token, left)) => leave(token).map(|()| left),
+        // A forked child has dropped its parent's scopes, and leaving one of those is no mistake.
+        None if crate::os::fork::generation() > 0 => Ok(Left::InOrder),
+        None => Ok(Left::NotFound),
+    }
+}
+
+/// The stream and label of this thread's innermost stream scope, setting or task.
+pub(crate) fn innermost() -> (Option<Stream>, Label) {
+    end_posted();
+    thread::with(|thread| match thread.scopes.downward().find(|(_, entry)| entry.role != Role::DeviceScope) {
+        Some((_, Entry { choice: Choice::Stream(stream), label, .. })) => (Some(stream.clone()), *label),
+        _ => (None, Label::default()),
+    })
+}

@@ -1,0 +1,272 @@
+//! Events, and waits between streams.
+//!
+//! An [`Event`] is what the user holds, and may be recorded again and again. A [`Mark`] is *one* record: the
+//! point in a stream that a waiter waits for. Waiters hold the mark, so a later record never changes their wait.
+//!
+//! Recording again reuses the driver's event if nobody holds the latest mark. Otherwise the event takes a new
+//! one, unless its raw handle has been given out and so must follow every record. Then the waiters move
+//! instead: a spare stream waits for the old record, and they wait for a mark in that stream.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::devices::DeviceState;
+use super::driver_events::DriverEvent;
+use super::gate::{Driver, Pass};
+use super::streams::{Stream, pool};
+use crate::backend::{EventFlags, RawEvent};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::sync::lock;
+
+pub(crate) struct Mark {
+    event: Arc<DriverEvent>,
+    /// It went into a graph, so only other streams of that capture can wait for it.
+    captured: bool,
+    /// Stands in for this mark once `event` is recorded again.
+    moved_to: OnceLock<Arc<Mark>>,
+    /// Keeps a foreign context alive. It is dropped after `event`, which belongs to that context.
+    context_holder: Option<Stream>,
+}
+
+impl Mark {
+    /// Marks the stream's work so far.
+    pub(super) fn new(stream: &Stream, pass: &Pass, flags: EventFlags) -> Result<Arc<Self>> {
+        let event = Arc::new(DriverEvent::new(pass.driver, stream.device(), pass.raw, flags)?);
+        Self::record(event, pass, (pass.raw.context != 0).then(|| stream.clone()))
+    }
+
+    fn record(event: Arc<DriverEvent>, pass: &Pass, context_holder: Option<Stream>) -> Result<Arc<Self>> {
+        pass.driver.record_event(event.raw, pass.raw)?;
+        pass.capture.inspect(|capture| event.note_captured(*capture));
+        Ok(Arc::new(Self {
+            event,
+            captured: pass.capture.is_some(),
+            moved_to: OnceLock::new(),
+            context_holder,
+        }))
+    }
+
+    pub fn device(&self) -> &'static DeviceState {
+        self.event.device
+    }
+
+    /// Runs `call` on the driver's event, and again on the stand-in if the mark has moved meanwhile.
+    fn follow<T>(&self, mut call: impl FnMut(RawEvent) -> Result<T>) -> Result<T> {
+        if self.moved_to.get().is_none() {
+            let answer = call(self.event.raw);
+            if self.moved_to.get().is_none() {
+                return answer;
+            }
+        }
+        call(self.moved_to.get().map_or(self, |stand_in| stand_in).event.raw)
+    }
+
+    /// For the calls by which the host learns of the mark, which would ruin the capture of a captured one.
+    pub(super) fn ask<T>(&self, operation: &str, call: impl Fn(Driver, RawEvent) -> Result<T>) -> Result<T> {
+        self.device().gate().pass(operation, |driver| match self.captured {
+            true => Err(Error::new(
+                ErrorKind::Capturing,
+                "the event was recorded into a graph, so the host cannot wait for it: record it again after the launch",
+            )),
+            false => self.follow(|raw| call(driver, raw)),
+        })
+    }
+
+    pub fn query(&self) -> Result<bool> {
+        self.ask("query", |driver, raw| driver.query_event(raw))
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        self.ask("synchronize", |driver, raw| driver.synchronize_event(raw))
+    }
+
+    /// Makes a stream wait whose state is known to be the same as the mark's.
+    pub(super) fn hold(&self, pass: &Pass) -> Result<()> {
+        self.follow(|raw| pass.driver.wait_event(pass.raw, raw))
+    }
+
+    /// Gives the waiters a mark of their own that completes when this one does.
+    #[cold]
+    fn move_waiters(&self, driver: Driver, flags: EventFlags) -> Result<()> {
+        if self.moved_to.get().is_none() {
+            // Nobody else has this stream, so it needs none of the gate's locks.
+            let relay = pool::new_stream(self.device(), 0, false)?;
+            let (raw, flags) = (relay.info().raw, EventFlags { interprocess: false, ..flags });
+            let event = Arc::new(DriverEvent::new(driver, self.device(), raw, flags)?);
+            driver.wait_event(raw, self.event.raw).and_then(|()| driver.record_event(event.raw, raw))?;
+            let stand_in = Self { event, captured: false, moved_to: OnceLock::new(), context_holder: None };
+            self.moved_to.get_or_init(|| Arc::new(stand_in));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct State {
+    latest: Option<Arc<Mark>>,
+    handle_given_out: bool,
+}
+
+pub(crate) struct Event {
+    flags: EventFlags,
+    state: Mutex<State>,
+    /// That of its first record. It is outside the lock, which a forked child must not take.
+    device: OnceLock<&'static DeviceState>,
+}
+
+impl Event {
+    pub fn new(flags: EventFlags) -> Self {
+        let state = State { latest: None, handle_given_out: flags.interprocess };
+        Self { flags, state: Mutex::new(state), device: OnceLock::new() }
+    }
+
+    pub fn device(&self) -> Option<&'static DeviceState> {
+        self.device.get().copied()
+    }
+
+    fn state(&self, operation: &str) -> Result<std::sync::MutexGuard<'_, State>> {
+        self.device().map_or(Ok(()), |device| device.gate().check_not_inherited(operation))?;
+        Ok(lock(&self.state))
+    }
+
+    /// Its latest record, if it has one.
+    pub fn mark(&self, operation: &str) -> Result<Option<Arc<Mark>>> {
+        Ok(self.state(operation)?.latest.clone())
+    }
+
+    /// The driver's handle, or 0 before the first record. It follows every later record.
+    pub fn give_out_handle(&self) -> Result<usize> {
+        let mut state = self.state("raw")?;
+        state.handle_given_out |= state.latest.is_some();
+        Ok(state.latest.as_ref().map_or(0, |latest| latest.event.raw.handle))
+    }
+
+    #[inline]
+    pub fn record(&self, stream: &Stream) -> Result<()> {
+        let _dropped_unlocked = stream.gate().in_either_state("record", |pass| {
+            let mut state = self.state("record")?;
+            if let Some(latest) = &state.latest {
+                if !latest.device().is(stream.device()) || latest.event.raw.context != pass.raw.context {
+                    return Err(belongs_elsewhere(latest.device(), stream));
+                }
+                if Arc::strong_count(latest) == 1 && !latest.captured && pass.capture.is_none() {
+                    return pass.driver.record_event(latest.event.raw, pass.raw).map(|()| None);
+                }
+            }
+            let mark = self.new_mark(&state, stream, pass)?;
+            self.device.get_or_init(|| stream.device());
+            Ok(state.latest.replace(mark))
+        })?;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn new_mark(&self, state: &State, stream: &Stream, pass: &Pass) -> Result<Arc<Mark>> {
+        self.flags.check_supported(stream.device().capabilities())?;
+        let Some(latest) = state.latest.as_ref().filter(|_| state.handle_given_out) else {
+            return Mark::new(stream, pass, self.flags);
+        };
+        if Arc::strong_count(latest) > 1 && !latest.captured {
+            latest.move_waiters(pass.driver, self.flags)?;
+        }
+        let record = || Mark::record(latest.event.clone(), pass, latest.context_holder.clone());
+        if latest.captured {
+            stream.device().gate().pass_into_capture("record", |_| record())
+        } else {
+            record()
+        }
+    }
+
+    /// Milliseconds from this event to `end`.
+    pub fn elapsed_ms(&self, end: &Self) -> Result<f64> {
+        if !(self.flags.timing && end.flags.timing) {
+            return Err(Error::invalid("an event keeps no time: make both with timing enabled"));
+        }
+        let (Some(first), Some(last)) = (self.mark("elapsed")?, end.mark("elapsed")?) else {
+            return Err(Error::state("an event was never recorded: record both first"));
+        };
+        first.device().gate().pass("elapsed", |driver| {
+            if !first.device().is(last.device()) {
+                return Err(Error::invalid("the events are on different devices: time on one device"));
+            }
+            if !(first.query()? && last.query()?) {
+                return Err(Error::state("an event is not complete yet: synchronize it first"));
+            }
+            let elapsed = driver.elapsed_ms(first.event.raw, last.event.raw);
+            match first.moved_to.get().or(last.moved_to.get()) {
+                Some(_) => Err(Error::state("an event was recorded again meanwhile: synchronize it first")),
+                None => elapsed,
+            }
+        })
+    }
+}
+
+#[cold]
+fn belongs_elsewhere(device: &DeviceState, stream: &Stream) -> Error {
+    Error::invalid(format!(
+        "the event belongs to {} and its first stream's context, and this stream of {} does not: use a new event",
+        device.name(),
+        stream.device().name()
+    ))
+}
+
+#[inline]
+fn check_same_backend(waiter: &Stream, other: &DeviceState, operation: &str) -> Result<()> {
+    if waiter.device().shares_runtime(other) {
+        return Ok(());
+    }
+    other.gate().check_not_inherited(operation)?;
+    let (own, other) = (waiter.device().name(), other.name());
+    Err(Error::invalid(format!(
+        "a stream of {own} cannot wait for work on {other}: synchronize or await that work first"
+    )))
+}
+
+/// Makes the later work of `waiter` wait for `mark`, if there is one.
+pub(crate) fn wait_for_mark(waiter: &Stream, mark: Option<&Mark>, operation: &str) -> Result<()> {
+    let gate = waiter.gate();
+    gate.pass(operation, |_, _| {
+        let Some(mark) = mark else { return Ok(()) };
+        check_same_backend(waiter, mark.device(), operation)?;
+        match mark.captured {
+            true => gate.joining_capture(operation, |driver, raw| driver.wait_event(raw, mark.event.raw)),
+            false => gate.in_either_state(operation, |pass| mark.hold(pass)),
+        }
+    })
+}
+
+/// Makes the later work of `waiter` wait for the work that `other` has so far.
+#[inline]
+pub(crate) fn wait_for_stream(waiter: &Stream, other: &Stream) -> Result<()> {
+    const OPERATION: &str = "wait_stream";
+    waiter.gate().pass(OPERATION, |driver, _| {
+        check_same_backend(waiter, other.device(), OPERATION)?;
+        other.gate().check_thread()?;
+        if waiter.info().id == other.info().id || wait_with_reused_event(driver, waiter, other)? {
+            return Ok(());
+        }
+        let mark =
+            other.gate().in_either_state(OPERATION, |pass| Mark::new(other, pass, EventFlags::default()))?;
+        wait_for_mark(waiter, Some(&mark), OPERATION)
+    })
+}
+
+/// The quick way, with no question to the driver. It returns false where it does not apply.
+///
+/// The event may go into another library's capture unnoticed. That is harmless, since it is only ever recorded
+/// on this stream, and is released only once the stream is known not to capture.
+#[inline]
+fn wait_with_reused_event(driver: Driver, waiter: &Stream, other: &Stream) -> Result<bool> {
+    let shared = other.gate().share();
+    let _both = shared.as_ref().map(|_| waiter.gate().lock.share_nested());
+    if other.device().gate().has_own_capture() || !other.outlives_its_handles() {
+        return Ok(false);
+    }
+    let Ok(mut reused) = other.listed().reused_event.try_lock() else { return Ok(false) };
+    let raw = other.info().raw;
+    let event = match &mut *reused {
+        Some(event) => event,
+        none => none.insert(DriverEvent::new(driver, other.device(), raw, EventFlags::default())?),
+    };
+    driver.record_event(event.raw, raw)?;
+    driver.wait_event(waiter.info().raw, event.raw).map(|()| true)
+}

@@ -1,0 +1,45 @@
+//! The engine: all of onestream's state. One copy of the crate in a process runs it, and nothing here knows
+//! that other copies exist.
+//!
+//! Each file stands only on those above it in this list, and on `backend` and `os`. tests/layers.rs checks that.
+//!
+//! 1. `epoch`: the counter that tells threads to read the current stream again
+//! 2. `capture_lock`: what makes a capture check atomic with the call that follows it
+//! 3. `gate`: the only way to a driver
+//! 4. `devices`: an opened backend and its devices
+//! 5. `registry`: opening backends by name
+//! 6. `plugins`: opening them by file
+//! 7. `reaper`: releases that a drop cannot make at once
+//! 8. `driver_events`: the pool of the driver's events
+//! 9. `streams`: streams and their pool
+//! 10. `events`: events, and waits between streams
+//! 11. `waits`: waits on the host, and futures
+//! 12. `memory`: buffers, and the order of the work on them
+//! 13. `capture`: capturing and launching graphs
+//! 14. `current`: the current stream, scopes, tasks and frameworks
+//!
+//! One rule holds throughout: nothing of a user's is dropped, and no code of a user's is called, under one of
+//! the engine's mutexes or borrows, since either can call back into the engine.
+
+pub(crate) mod capture;
+mod capture_lock;
+pub(crate) mod current;
+pub(crate) mod devices;
+mod driver_events;
+pub(crate) mod epoch;
+pub(crate) mod events;
+pub(crate) mod gate;
+pub(crate) mod memory;
+pub(crate) mod plugins;
+pub(crate) mod reaper;
+pub(crate) mod registry;
+pub(crate) mod streams;
+pub(crate) mod waits;
+
+/// Call it before anything else here.
+pub(crate) fn start() {
+    crate::os::fork::watch(|| {
+        epoch::advance();
+        current::forget_inherited_scopes();
+    });
+}

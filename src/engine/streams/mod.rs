@@ -1,0 +1,119 @@
+//! A counted handle to a queue of work, and the calls that concern only that queue.
+//!
+//! Who owns the queue is its [`Origin`]. What happens when the last handle goes is the pool's business.
+
+pub(crate) mod pool;
+mod record;
+
+use std::any::Any;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use record::Origin;
+pub use record::Owner;
+pub(crate) use record::{Record, StreamInfo};
+
+use super::devices::DeviceState;
+use super::gate::{Pass, StreamGate};
+use crate::backend::HostWork;
+use crate::error::Result;
+use crate::os::sync::lock;
+
+#[derive(Clone)]
+pub(crate) struct Stream(pub Arc<Record>);
+
+impl Stream {
+    #[inline]
+    pub fn info(&self) -> &StreamInfo {
+        &self.0.info
+    }
+
+    #[inline]
+    pub fn device(&self) -> &'static DeviceState {
+        self.0.device
+    }
+
+    #[inline]
+    pub fn gate(&self) -> StreamGate<'_> {
+        let Record { info, device, lock, .. } = &*self.0;
+        StreamGate { gate: device.gate(), raw: info.raw, thread: info.thread, lock }
+    }
+
+    /// The record that all handles to this queue have in common.
+    #[inline]
+    pub(super) fn listed(&self) -> &Record {
+        if let Origin::WithOwner { listed, .. } = &self.0.origin { &listed.0 } else { &self.0 }
+    }
+
+    /// Whether the queue is sure to exist for as long as the engine wants to ask about it.
+    #[inline]
+    pub(super) fn outlives_its_handles(&self) -> bool {
+        matches!(self.listed().origin, Origin::Default | Origin::Owned { .. })
+    }
+
+    pub fn owner(&self) -> Option<&(dyn Any + Send + Sync)> {
+        if let Origin::WithOwner { owner, .. } = &self.0.origin { Some(&**owner) } else { None }
+    }
+
+    /// Keeps the raw handle valid for good, for a library that holds it without a reference. For a stream
+    /// that was adopted without an owner, that is the adopter's duty.
+    pub fn make_immortal(&self) -> Result<()> {
+        self.device().gate().check_not_inherited("keep")?;
+        match &self.listed().origin {
+            Origin::Owned { immortal } => immortal.store(true, Ordering::Relaxed),
+            Origin::Borrowed if self.owner().is_some() && self.info().thread == 0 => {
+                pool::keep_foreign_for_good(self)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn check_on(&self, device: &DeviceState, operation: &str) -> Result<()> {
+        if self.device().is(device) {
+            return Ok(());
+        }
+        // After a fork, cpu has two devices of each name.
+        self.device().gate().check_not_inherited(operation)?;
+        device.gate().check_not_inherited(operation)?;
+        Err(self.device().name().is_not(device.name(), operation))
+    }
+
+    #[inline]
+    pub fn query(&self) -> Result<bool> {
+        self.gate().outside_capture("query", |pass| pass.driver.query_stream(pass.raw))
+    }
+
+    #[inline]
+    pub fn synchronize(&self) -> Result<()> {
+        self.gate().outside_capture("synchronize", |pass| pass.driver.synchronize_stream(pass.raw))
+    }
+
+    pub fn is_capturing(&self) -> Result<bool> {
+        self.gate().pass("is_capturing", |driver, raw| driver.is_capturing(raw))
+    }
+
+    /// Runs `work` exactly once, in stream order, or returns an error and never runs it.
+    #[inline]
+    pub fn enqueue(&self, work: HostWork) -> Result<()> {
+        self.gate().outside_capture("enqueue", |pass| self.submit_host_work(pass, work))
+    }
+
+    #[inline]
+    pub(super) fn submit_host_work(&self, pass: &Pass, work: HostWork) -> Result<()> {
+        if !self.device().capabilities().capture {
+            return pass.driver.enqueue(pass.raw, work);
+        }
+        // Another library may begin a capture after the gate's check, and its graph would swallow the work.
+        // So the work is submitted in a slot, from which it can be taken back.
+        let slot = Arc::new(Mutex::new(Some(work)));
+        let take = |slot: &Mutex<Option<HostWork>>| lock(slot).take();
+        let in_stream = slot.clone();
+        let submitted =
+            HostWork(Box::new(move |in_driver| take(&in_stream).map_or(Ok(()), |work| work.0(in_driver))));
+        pass.run_user_code(|| {
+            let outcome = pass.driver.enqueue(pass.raw, submitted).and_then(|()| pass.check_unchanged());
+            outcome.or_else(|error| take(&slot).map_or(Ok(()), |_never_ran| Err(error)))
+        })
+    }
+}

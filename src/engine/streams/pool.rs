@@ -1,0 +1,283 @@
+//! Each device's streams. Making one costs the driver microseconds, and some libraries attach megabytes of
+//! workspace to each one that they meet, so dropped streams are reused.
+//!
+//! A queue that the pool knows is in one of these states:
+//! - **Live**: some handle points to it. It is listed by its raw handle, so that whoever adopts that handle
+//!   gets the same stream, and a new stream is never the same queue.
+//! - **Spare**: it was made here, and its last handle is gone. It may still be busy, or be part of a capture,
+//!   so a new stream asks before it takes one. The one that was dropped last is tried first.
+//! - **Being destroyed**: there were too many spares. The reaper waits until destroying it is harmless.
+//!
+//! An **immortal** queue is one whose raw handle another library holds without a reference, as PyTorch's
+//! allocator does. It is reused like any other, but never destroyed. If it is a foreign one, its owner is kept.
+#![allow(unsafe_code)]
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use super::Stream;
+use super::record::{Origin, Owner, Record, StreamInfo};
+use crate::backend::{Adopted, RawStream};
+use crate::engine::capture_lock::CaptureLock;
+use crate::engine::devices::{DeviceState, PerDevice};
+use crate::engine::driver_events::DriverEvent;
+use crate::engine::gate::Driver;
+use crate::engine::{epoch, reaper};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::sync::lock;
+use crate::os::thread;
+use crate::swallowed;
+
+const MAX_LIVE: usize = 1 << 16;
+/// Immortal spares come on top of this.
+const MAX_MORTAL_SPARES: usize = 64;
+/// Busy spares that a new stream passes over before it asks the driver for another.
+const TRIES: usize = 4;
+/// The log hears of it when this many foreign streams are kept for good.
+const MANY_KEPT: usize = 256;
+
+/// A raw handle, with the thread that it is bound to.
+type Key = (usize, u64);
+
+struct Spare {
+    info: StreamInfo,
+    immortal: bool,
+    /// It stays with its queue, because it may be part of a capture for as long as the queue is.
+    reused_event: Option<DriverEvent>,
+}
+
+#[derive(Default)]
+struct Lists {
+    live: HashMap<Key, Weak<Record>>,
+    /// The one to try first is at the back.
+    spares: VecDeque<Spare>,
+    mortal_spares: usize,
+    immortal_foreign: HashMap<usize, Stream>,
+}
+
+#[derive(Default)]
+struct Pool {
+    lists: Mutex<Lists>,
+    owned: AtomicUsize,
+    default: OnceLock<Stream>,
+    /// The default stream's lock. Blocking streams share it, since a capture of one bars calls on the default.
+    blocking_lock: Arc<CaptureLock>,
+}
+
+static POOLS: PerDevice<Pool> = PerDevice::new();
+
+fn key(info: &StreamInfo) -> Key {
+    (info.raw.handle, info.thread)
+}
+
+impl Lists {
+    fn unlist(&mut self, record: &Record) {
+        if self.live.get(&key(&record.info)).is_some_and(|listed| std::ptr::eq(listed.as_ptr(), record)) {
+            self.live.remove(&key(&record.info));
+        }
+    }
+
+    fn take_spare(&mut self, wanted: impl Fn(&Spare) -> bool) -> Option<Spare> {
+        let spare = self.spares.remove(self.spares.iter().rposition(wanted)?)?;
+        self.mortal_spares -= usize::from(!spare.immortal);
+        Some(spare)
+    }
+
+    fn add_spare(&mut self, spare: Spare, place: fn(&mut VecDeque<Spare>, Spare)) {
+        self.mortal_spares += usize::from(!spare.immortal);
+        place(&mut self.spares, spare);
+    }
+}
+
+impl Pool {
+    fn revive(&self, device: &'static DeviceState, spare: Spare) -> Stream {
+        self.owned.fetch_add(1, Relaxed);
+        let lock = if spare.info.blocking { self.blocking_lock.clone() } else { Arc::default() };
+        let origin = Origin::Owned { immortal: spare.immortal.into() };
+        Stream::from_parts(device, spare.info, origin, lock, spare.reused_event)
+    }
+
+    fn idle_spare(
+        &self,
+        driver: Driver,
+        device: &DeviceState,
+        priority: i32,
+        blocking: bool,
+    ) -> Option<Spare> {
+        let fits = |spare: &Spare| (spare.info.priority, spare.info.blocking) == (priority, blocking);
+        for _ in 0..TRIES {
+            let spare = lock(&self.lists).take_spare(fits)?;
+            // A backend that cannot query without waiting has only immortal spares. They can never be
+            // destroyed, so one is reused unchecked.
+            if !device.capabilities().query || is_idle(driver, spare.info.raw).unwrap_or(false) {
+                return Some(spare);
+            }
+            lock(&self.lists).add_spare(spare, VecDeque::push_front);
+        }
+        None
+    }
+}
+
+pub(crate) fn default_stream(device: &'static DeviceState) -> Result<&'static Stream> {
+    device.gate().check_not_inherited("default_stream")?;
+    let pool = POOLS.of(device);
+    Ok(pool.default.get_or_init(|| {
+        let info =
+            StreamInfo::new(RawStream::new(device.index, 0), 0, Some(device.capabilities().blocking_streams));
+        Stream::from_parts(device, info, Origin::Default, pool.blocking_lock.clone(), None)
+    }))
+}
+
+/// A stream that no other live one shares. `priority` must be in the device's range.
+pub(crate) fn new_stream(device: &'static DeviceState, priority: i32, blocking: bool) -> Result<Stream> {
+    device.gate().pass("new_stream", |driver| {
+        let pool = POOLS.of(device);
+        if blocking && !device.capabilities().blocking_streams {
+            return Err(Error::unsupported(
+                "this backend has no blocking streams: order them with wait_stream",
+            ));
+        }
+        if pool.owned.load(Relaxed) >= MAX_LIVE {
+            let message =
+                format!("{} has {MAX_LIVE} live streams already: drop or reuse some", device.name());
+            return Err(Error::new(ErrorKind::LimitExceeded, message));
+        }
+        let (raw, immortal, reused_event) = match pool.idle_spare(driver, device, priority, blocking) {
+            Some(spare) => (spare.info.raw, spare.immortal, spare.reused_event),
+            None => (driver.create_stream(device.index, priority, blocking)?, false, None),
+        };
+        let info = StreamInfo::new(raw, priority, Some(blocking));
+        let stream = pool.revive(device, Spare { info, immortal, reused_event });
+        if lock(&pool.lists).live.insert(key(&info), Arc::downgrade(&stream.0)).is_some() {
+            // A foreign stream had this handle before, and a thread may still have that one cached.
+            epoch::advance();
+        }
+        Ok(stream)
+    })
+}
+
+/// The stream with `handle`, which is on `device` unless the handle itself says otherwise.
+///
+/// # Safety
+/// `handle` must be a stream of this backend that stays alive as long as `owner`, or without one as long as
+/// the result and its clones are used.
+pub(crate) unsafe fn adopt(
+    device: &'static DeviceState,
+    handle: usize,
+    owner: Option<Owner>,
+) -> Result<Stream> {
+    // SAFETY: by this function's contract.
+    unsafe {
+        let found = device.gate().pass("adopt", |driver| driver.adopt_stream(device.index, handle))?;
+        adopt_described(device.runtime.device(found.stream.device)?, found, owner)
+    }
+}
+
+/// As [`adopt`], for a stream of `device` that its backend has described already.
+///
+/// # Safety
+/// As for that function.
+pub(crate) unsafe fn adopt_described(
+    device: &'static DeviceState,
+    found: Adopted,
+    owner: Option<Owner>,
+) -> Result<Stream> {
+    let default = default_stream(device)?;
+    let thread = if found.per_thread { thread::number() } else { 0 };
+    let listed = match found.stream.is_default() {
+        true => default.clone(),
+        false => list(device, StreamInfo { thread, ..StreamInfo::new(found.stream, found.priority, None) }),
+    };
+    let Some(owner) = owner else { return Ok(listed) };
+    let (info, lock) = (listed.0.info, listed.0.lock.clone());
+    Ok(Stream::from_parts(device, info, Origin::WithOwner { listed, owner }, lock, None))
+}
+
+/// The one live record of a queue.
+fn list(device: &'static DeviceState, info: StreamInfo) -> Stream {
+    let pool = POOLS.of(device);
+    // Declared before the lock, so that it is dropped after it: a stream's drop takes this lock.
+    let known;
+    let mut lists = lock(&pool.lists);
+    known = lists.live.get(&key(&info)).and_then(Weak::upgrade).map(Stream);
+    if let Some(known) = known.as_ref().filter(|known| known.0.info.raw.context == info.raw.context) {
+        return known.clone();
+    }
+    let stream = match lists.take_spare(|spare| key(&spare.info) == key(&info)) {
+        Some(spare) => pool.revive(device, spare),
+        None => Stream::from_parts(device, info, Origin::Borrowed, Arc::default(), None),
+    };
+    lists.live.insert(key(&info), Arc::downgrade(&stream.0));
+    stream
+}
+
+pub(super) fn unlist(record: &Record) {
+    lock(&POOLS.of(record.device).lists).unlist(record);
+}
+
+pub(super) fn keep_foreign_for_good(stream: &Stream) {
+    let mut lists = lock(&POOLS.of(stream.device()).lists);
+    let before = lists.immortal_foreign.len();
+    lists.immortal_foreign.entry(stream.info().raw.handle).or_insert_with(|| stream.clone());
+    let reached_many = before < MANY_KEPT && lists.immortal_foreign.len() == MANY_KEPT;
+    drop(lists);
+    if reached_many {
+        swallowed::warn(&format!(
+            "{MANY_KEPT} foreign streams of {} are kept for good, because a library that was given them may use \
+             them at any later time. Each costs device memory, about 0.5 MB on CUDA: reuse a few streams, or make \
+             them with onestream",
+            stream.device().name()
+        ));
+    }
+}
+
+pub(super) fn retire(record: &Record, immortal: bool, reused_event: Option<DriverEvent>) {
+    let (pool, spare) = (POOLS.of(record.device), Spare { info: record.info, immortal, reused_event });
+    pool.owned.fetch_sub(1, Relaxed);
+    let mut lists = lock(&pool.lists);
+    lists.unlist(record);
+    if immortal || (record.device.capabilities().query && lists.mortal_spares < MAX_MORTAL_SPARES) {
+        return lists.add_spare(spare, VecDeque::push_back);
+    }
+    drop(lists);
+    destroy(record.device, spare);
+}
+
+pub(crate) fn release_spares(device: &'static DeviceState) {
+    let mut lists = lock(&POOLS.of(device).lists);
+    let (immortal, mortal): (VecDeque<_>, _) = lists.spares.drain(..).partition(|spare| spare.immortal);
+    (lists.spares, lists.mortal_spares) = (immortal, 0);
+    drop(lists);
+    mortal.into_iter().for_each(|spare| destroy(device, spare));
+}
+
+/// Never while the stream is part of a capture: the driver crashes if that ends on another thread meanwhile.
+fn destroy(device: &'static DeviceState, spare: Spare) {
+    let prompt = device.capabilities().prompt_release;
+    let attempt = move |driver: Driver| {
+        let Spare { info: StreamInfo { raw, .. }, .. } = &spare;
+        let _dropped_with_this_closure = &spare.reused_event;
+        let harmless = if prompt { !driver.is_capturing(*raw)? } else { is_idle(driver, *raw)? };
+        Ok(harmless && driver.destroy_stream(*raw).map(|()| true)?)
+    };
+    if !(prompt && device.gate().pass("destroy_stream", &attempt).unwrap_or(false)) {
+        reaper::later(device, "destroy a stream", attempt);
+    }
+}
+
+/// Whether a dropped stream is done. No handle to it is left, so it cannot start to capture meanwhile.
+fn is_idle(driver: Driver, raw: RawStream) -> Result<bool> {
+    if driver.is_capturing(raw)? {
+        return Ok(false);
+    }
+    match driver.query_stream(raw) {
+        Err(error) if error.kind() == ErrorKind::WorkFailed => {
+            swallowed::warn(&format!(
+                "work failed on a stream that was dropped before anyone asked: {error}"
+            ));
+            Ok(false)
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,328 @@
+//! Handles to the engine's objects, which work the same whichever copy runs the engine, and their C forms.
+//!
+//! Only the copy that made an object may look inside it. The methods that do are private to this module's
+//! parent, and are called only from `local`, which runs in that copy.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use once_cell::sync::OnceCell;
+
+use super::directory::{self, Backend, Device};
+use super::election::Seam;
+use super::older::Route;
+use super::wire::{Boxed, Held, Pair, Wire};
+use crate::backend::Adopted;
+use crate::backend::names::{self, Name};
+use crate::engine::devices::DeviceState;
+use crate::engine::streams::{self, Record, StreamInfo, pool};
+use crate::engine::{plugins, registry};
+use crate::error::{Error, ErrorKind, Result, contain};
+
+/// A device, as an argument.
+#[derive(Clone, Copy)]
+pub(crate) enum DeviceRef {
+    Local(&'static DeviceState),
+    Named(&'static Backend, usize),
+}
+
+impl From<&'static Device> for DeviceRef {
+    #[inline]
+    fn from(device: &'static Device) -> Self {
+        Self::Named(device.backend, device.index)
+    }
+}
+
+impl DeviceRef {
+    #[inline]
+    pub fn name(self) -> names::Device {
+        match self {
+            Self::Local(device) => device.name(),
+            Self::Named(backend, index) => names::Device { name: backend.name, index: Some(index) },
+        }
+    }
+
+    #[inline]
+    pub(super) fn local(self) -> Result<&'static DeviceState> {
+        match self {
+            Self::Local(device) => Ok(device),
+            Self::Named(backend, index) => match backend.devices().get(index).and_then(|device| device.local)
+            {
+                Some(device) => registry::renew(device),
+                None => find_in_engine(self.name()),
+            },
+        }
+    }
+}
+
+fn find_in_engine(device: names::Device) -> Result<&'static DeviceState> {
+    let runtime = plugins::open(device.name)?;
+    runtime.device(device.index.map_or_else(|| runtime.current_index(), Ok)?)
+}
+
+impl Wire for DeviceRef {
+    type C = <names::Device as Wire>::C;
+
+    fn send(self) -> Self::C {
+        self.name().send()
+    }
+
+    unsafe fn receive(sent: Self::C) -> Result<Self> {
+        // SAFETY: it was sent in this form.
+        find_in_engine(unsafe { names::Device::receive(sent) }?).map(Self::Local)
+    }
+}
+
+/// The address of a device in the engine, which spares a read the look-up by name.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct DeviceHandle(usize);
+
+impl DeviceHandle {
+    pub(super) fn new(device: &'static DeviceState) -> Self {
+        Self(std::ptr::from_ref(device) as usize)
+    }
+
+    #[inline]
+    pub(super) fn local(self) -> Result<&'static DeviceState> {
+        // SAFETY: the handle is from `new`, in this copy, and devices live as long as the process.
+        registry::renew(unsafe { &*(self.0 as *const DeviceState) })
+    }
+}
+
+/// The address of a boxed frame. Whoever gets one uses it from one thread at a time, and drops it once.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct FrameHandle(pub(super) usize);
+
+/// A counted reference to a stream.
+#[derive(Clone)]
+pub(crate) enum Stream {
+    Local(streams::Stream),
+    Remote(Arc<RemoteStream>),
+}
+
+pub(crate) struct RemoteStream {
+    info: StreamInfo,
+    backend: &'static Backend,
+    record: Held,
+    retain: unsafe extern "C" fn(*mut c_void),
+    /// The same queue in this copy's own engine, which does the work for an engine of release 0.1.0.
+    stand_in: OnceCell<streams::Stream>,
+}
+
+impl Stream {
+    #[inline]
+    pub fn info(&self) -> &StreamInfo {
+        match self {
+            Self::Local(stream) => stream.info(),
+            Self::Remote(stream) => &stream.info,
+        }
+    }
+
+    #[inline]
+    pub fn device(&self) -> DeviceRef {
+        match self {
+            Self::Local(stream) => DeviceRef::Local(stream.device()),
+            Self::Remote(stream) => DeviceRef::Named(stream.backend, stream.info.raw.device),
+        }
+    }
+
+    /// The owner that it was adopted with, if this copy can see it.
+    pub fn owner(&self) -> Option<&(dyn Any + Send + Sync)> {
+        if let Self::Local(stream) = self { stream.owner() } else { None }
+    }
+
+    #[inline]
+    pub(super) fn local(&self) -> Result<&streams::Stream> {
+        match self {
+            Self::Local(stream) => Ok(stream),
+            Self::Remote(stream) => stream.stand_in(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn into_local(self) -> Result<streams::Stream> {
+        match self {
+            Self::Local(stream) => Ok(stream),
+            Self::Remote(stream) => stream.stand_in().cloned(),
+        }
+    }
+}
+
+impl RemoteStream {
+    fn retained(&self) -> Boxed {
+        // SAFETY: we hold a reference to the record.
+        unsafe { (self.retain)(self.record.0.data) };
+        self.record.0
+    }
+
+    #[inline(never)]
+    fn stand_in(&self) -> Result<&streams::Stream> {
+        self.stand_in.get_or_try_init(|| {
+            let StreamInfo { raw, priority, thread, .. } = self.info;
+            let found = Adopted { per_thread: thread != 0, ..Adopted::new(raw, priority) };
+            let device = DeviceRef::Named(self.backend, raw.device).local()?;
+            // SAFETY: the owner is a reference to the stream.
+            unsafe { pool::adopt_described(device, found, Some(Box::new(Held(self.retained())))) }
+        })
+    }
+}
+
+/// A counted reference to a record of the engine, with what never changes about it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct SentStream {
+    pub record: Boxed,
+    pub retain: unsafe extern "C" fn(*mut c_void),
+    pub backend: Name,
+    pub info: StreamInfo,
+}
+
+impl Wire for Stream {
+    type C = SentStream;
+
+    fn send(self) -> SentStream {
+        unsafe extern "C" fn retain(record: *mut c_void) {
+            // SAFETY: the caller holds a reference to the record.
+            unsafe { Arc::increment_strong_count(record.cast::<Record>()) }
+        }
+        unsafe extern "C" fn release(record: *mut c_void) {
+            let _ = contain(|| {
+                // SAFETY: the caller gives its reference up.
+                unsafe { Arc::decrement_strong_count(record.cast::<Record>()) };
+                Ok(())
+            });
+        }
+        let (backend, info) = (self.device().name().name, *self.info());
+        match self {
+            Self::Remote(stream) => {
+                SentStream { record: stream.retained(), retain: stream.retain, backend, info }
+            }
+            Self::Local(stream) => SentStream {
+                record: Boxed { data: Arc::into_raw(stream.0) as *mut c_void, release },
+                retain,
+                backend,
+                info,
+            },
+        }
+    }
+
+    unsafe fn receive(SentStream { record, retain, backend, info }: SentStream) -> Result<Self> {
+        let seam = Seam::get()?;
+        if let Seam::Local = seam {
+            // SAFETY: only the engine's records are ever sent, and this copy runs the engine.
+            return Ok(Self::Local(streams::Stream(unsafe { Arc::from_raw(record.data.cast()) })));
+        }
+        let record = Held(record);
+        let stream = RemoteStream {
+            info,
+            backend: directory::find(&backend)?,
+            record,
+            retain,
+            stand_in: OnceCell::new(),
+        };
+        // A stream that is bound to a thread is received on that thread, and its stand-in must be made there.
+        if info.thread != 0 && matches!(seam.route(Route::Work), Seam::Local) {
+            stream.stand_in()?;
+        }
+        Ok(Self::Remote(Arc::new(stream)))
+    }
+}
+
+/// A `T` that was boxed by the engine that does the work, and that dropping this releases there.
+pub(crate) struct Object<T>(Held, PhantomData<fn() -> T>);
+/// `&T`, for an [`Object`].
+pub(crate) struct Ref<'a, T>(*const c_void, PhantomData<&'a T>);
+/// `&mut T`, for an [`Object`].
+pub(crate) struct RefMut<'a, T>(*mut c_void, PhantomData<&'a mut T>);
+
+impl<T: Send + Sync> Object<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(Held(Boxed::new(value)), PhantomData)
+    }
+
+    #[inline]
+    pub fn as_ref(&self) -> Ref<'_, T> {
+        Ref(self.0.0.data, PhantomData)
+    }
+
+    #[inline]
+    pub fn as_mut(&mut self) -> RefMut<'_, T> {
+        RefMut(self.0.0.data, PhantomData)
+    }
+}
+
+impl<'a, T> Ref<'a, T> {
+    #[inline]
+    pub(super) fn local(self) -> &'a T {
+        // SAFETY: the box is borrowed for `'a`, and this is the copy that made it.
+        unsafe { &*self.0.cast() }
+    }
+}
+
+impl<'a, T> RefMut<'a, T> {
+    pub(super) fn local(self) -> &'a mut T {
+        // SAFETY: the box is borrowed mutably for `'a`, and this is the copy that made it.
+        unsafe { &mut *self.0.cast() }
+    }
+}
+
+/// A closure of the caller's, which the engine calls before it returns.
+pub(crate) struct Callback<'a>(*mut c_void, unsafe extern "C" fn(*mut c_void), PhantomData<&'a mut ()>);
+
+impl Callback<'_> {
+    /// Has `call` pass `body` across the seam. If `body` panics, the panic goes on after `call` has returned.
+    pub fn around<T>(body: impl FnOnce() -> T, call: impl FnOnce(Callback) -> Result<()>) -> Result<T> {
+        fn erase<F: FnMut()>(closure: &mut F) -> Callback<'_> {
+            unsafe extern "C" fn run<F: FnMut()>(closure: *mut c_void) {
+                // SAFETY: it is the closure below, which is still borrowed.
+                unsafe { (*closure.cast::<F>())() }
+            }
+            Callback(std::ptr::from_mut(closure).cast(), run::<F>, PhantomData)
+        }
+        let (mut body, mut outcome) = (Some(std::panic::AssertUnwindSafe(body)), None);
+        let called = call(erase(&mut || outcome = body.take().map(std::panic::catch_unwind)));
+        let result = outcome.transpose().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        called
+            .and(result.ok_or_else(|| Error::new(ErrorKind::Internal, "the engine did not run the closure")))
+    }
+
+    pub(super) fn call(self) {
+        // SAFETY: the function belongs to the closure, which is borrowed for as long as `self` lives.
+        unsafe { self.1(self.0) }
+    }
+}
+
+/// Implements `Wire` for a handle whose C form is its own fields.
+macro_rules! by_fields {
+    ($([$($generics:tt)*] $type:ty as $form:ty: |$value:ident| $there:expr, |$sent:ident| $back:expr;)*) => {$(
+        impl<$($generics)*> Wire for $type {
+            type C = $form;
+
+            #[inline]
+            fn send(self) -> $form {
+                let $value = self;
+                $there
+            }
+
+            #[inline]
+            unsafe fn receive($sent: $form) -> Result<Self> {
+                Ok($back)
+            }
+        }
+    )*};
+}
+
+by_fields! {
+    [] DeviceHandle as usize: |handle| handle.0, |sent| Self(sent);
+    [] FrameHandle as usize: |handle| handle.0, |sent| Self(sent);
+    [T] Object<T> as Boxed: |object| std::mem::ManuallyDrop::new(object).0.0, |sent| Self(Held(sent), PhantomData);
+    [T] Ref<'_, T> as *const c_void: |reference| reference.0, |sent| Self(sent, PhantomData);
+    [T] RefMut<'_, T> as *mut c_void: |reference| reference.0, |sent| Self(sent, PhantomData);
+    [] Callback<'_> as Pair<*mut c_void, unsafe extern "C" fn(*mut c_void)>:
+        |callback| Pair(callback.0, callback.1), |sent| Self(sent.0, sent.1, PhantomData);
+}
