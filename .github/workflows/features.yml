@@ -28,6 +28,9 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - run: scripts/test
+      - run: scripts/check-release
       - run: scripts/lint
       - run: scripts/check-crates

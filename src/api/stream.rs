@@ -223,6 +223,11 @@ impl Stream {
     }
 }
 
+/// The owner that the stream was adopted with, if that was in this copy of the crate.
+pub fn owner(stream: &Stream) -> Option<&(dyn std::any::Any + Send + Sync)> {
+    stream.0.owner()
+}
+
 /// Keeps the raw handle valid for good, for a library that holds it without a reference.
 pub fn make_immortal(stream: &Stream) -> Result<()> {
     link::make_immortal(stream.handle())

@@ -250,7 +250,7 @@ pub(crate) fn wait_for_stream(waiter: &Stream, other: &Stream) -> Result<()> {
     })
 }
 
-/// The quick way, with no question to the driver. It returns false where it does not apply.
+/// The quick way, which on cuda asks the driver nothing. It returns false where it does not apply.
 ///
 /// The event may go into another library's capture unnoticed. That is harmless, since it is only ever recorded
 /// on this stream, and is released only once the stream is known not to capture.
@@ -261,8 +261,12 @@ fn wait_with_reused_event(driver: Driver, waiter: &Stream, other: &Stream) -> Re
     if other.device().gate().has_own_capture() || !other.outlives_its_handles() {
         return Ok(false);
     }
-    let Ok(mut reused) = other.listed().reused_event.try_lock() else { return Ok(false) };
     let raw = other.info().raw;
+    // Such a backend's event is queried before it is destroyed, which fails for one that was captured.
+    if !other.device().capabilities().prompt_release && driver.is_capturing(raw)? {
+        return Ok(false);
+    }
+    let Ok(mut reused) = other.listed().reused_event.try_lock() else { return Ok(false) };
     let event = match &mut *reused {
         Some(event) => event,
         none => none.insert(DriverEvent::new(driver, other.device(), raw, EventFlags::default())?),

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -13,8 +14,10 @@ use once_cell::sync::OnceCell;
 
 use super::directory::{self, Backend, Device};
 use super::election::Seam;
+use super::objects::release_owner;
 use super::older::Route;
 use super::wire::{Boxed, Held, Pair, Wire};
+use super::{Owner, seam};
 use crate::backend::Adopted;
 use crate::backend::names::{self, Name};
 use crate::engine::devices::DeviceState;
@@ -131,9 +134,14 @@ impl Stream {
         }
     }
 
-    /// The owner that it was adopted with, if this copy can see it.
+    /// The owner that it was adopted with, if that was in this copy.
     pub fn owner(&self) -> Option<&(dyn Any + Send + Sync)> {
-        if let Self::Local(stream) = self { stream.owner() } else { None }
+        if let Self::Local(stream) = self {
+            return stream.owner();
+        }
+        let (data, release) = seam::sent_owner(Cow::Borrowed(self)).ok()??;
+        // SAFETY: only this copy's owners are boxed with this function, and the stream keeps the box alive.
+        (release == release_owner as *const () as usize).then(|| unsafe { &**(data as *const Owner) })
     }
 
     #[inline]

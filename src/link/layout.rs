@@ -40,7 +40,7 @@ macro_rules! fields {
 entries!(EngineTable: open offer load_plugin plugin_error added_backend new_stream adopt default_stream
     make_immortal release_spares device_handle current_id current_stream set_for_thread set_for_process enter
     leave leave_labelled innermost new_frame resume suspend drop_frame attach attach_pytorch detach holding
-    add_drivers add_log watch_current new_inheriting_frame warn current_device set_device while_current
+    add_drivers add_log watch_current new_inheriting_frame sent_owner warn current_device set_device while_current
     device_name memory_info min_chunk_size priority_range check_device_wait synchronize_device
     release_work_spares query synchronize is_capturing enqueue wait_stream wait_event new_event record
     query_event synchronize_event elapsed_ms event_handle event_device wait_for_stream wait_for_event

@@ -11,7 +11,7 @@ use super::gated::Gated;
 use super::handles::{Callback, DeviceHandle, DeviceRef, FrameHandle, Object, Ref, RefMut, Stream};
 use super::kinds::{Block, Claim, Event, Graph, Recording, Wait};
 use super::seam::Engine;
-use super::wire::{Epoch, LogLine};
+use super::wire::{Epoch, Held, LogLine};
 use super::{Access, Framework, Holding, Label, Left, Owner, Traits};
 use crate::backend::drivers::Drivers;
 use crate::backend::names::{Device, Name};
@@ -175,6 +175,11 @@ impl Engine for Local {
 
     fn new_inheriting_frame(&self) -> Result<FrameHandle> {
         Frame::inheriting().map(boxed)
+    }
+
+    fn sent_owner(&self, stream: Cow<Stream>) -> Result<Option<(usize, usize)>> {
+        let sent = stream.local()?.owner().and_then(|owner| owner.downcast_ref::<Held>());
+        Ok(sent.map(|Held(boxed)| (boxed.data as usize, boxed.release as usize)))
     }
 
     fn warn(&self, message: String) -> Result<()> {

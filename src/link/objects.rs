@@ -7,17 +7,23 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use super::Owner;
-use super::wire::{Boxed, Held, Pair, Wire};
+use super::wire::{Boxed, Held, Pair, Wire, release};
 use crate::backend::HostWork;
 use crate::backend::work::Callback;
 use crate::error::{Details, Error, ErrorKind, Result, Source, contain};
 use crate::os::thread;
 
+/// Its address tells this copy's owners from those of others.
+pub(super) unsafe extern "C" fn release_owner(owner: *mut c_void) {
+    // SAFETY: it is the box below, and is released once.
+    unsafe { release::<Owner>(owner) }
+}
+
 impl Wire for Owner {
     type C = Boxed;
 
     fn send(self) -> Boxed {
-        Boxed::new(self)
+        Boxed { release: release_owner, ..Boxed::new(self) }
     }
 
     unsafe fn receive(sent: Boxed) -> Result<Self> {

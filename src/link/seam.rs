@@ -64,6 +64,8 @@ seam! {
     /// The current stream, and for how long it stays so. `forget` is called at the thread's next change.
     Engine [] fn watch_current(device: DeviceHandle, forget: ForgetAnswers) -> (Stream, Epoch, bool);
     Engine [] fn new_inheriting_frame() -> FrameHandle;
+    /// The two words of the box that a joined copy sent as the stream's owner.
+    Engine [] fn sent_owner(stream: Cow<'_, Stream>) -> Option<(usize, usize)>;
     /// Logs an error that has nobody to be returned to.
     Work [] fn warn(message: String) -> ();
 

@@ -190,16 +190,19 @@ pub(super) struct Boxed {
     pub release: unsafe extern "C" fn(*mut c_void),
 }
 
+/// # Safety
+/// `data` must be a box of `T`, which is not used again.
+pub(super) unsafe extern "C" fn release<T>(data: *mut c_void) {
+    let released = contain(|| {
+        // SAFETY: by this function's contract.
+        drop(unsafe { Box::from_raw(data.cast::<T>()) });
+        Ok(())
+    });
+    released.or_warn("drop a value");
+}
+
 impl Boxed {
     pub fn new<T>(value: T) -> Self {
-        unsafe extern "C" fn release<T>(data: *mut c_void) {
-            let released = contain(|| {
-                // SAFETY: `data` is the box below, and is released once.
-                drop(unsafe { Box::from_raw(data.cast::<T>()) });
-                Ok(())
-            });
-            released.or_warn("drop a value");
-        }
         Self { data: Box::into_raw(Box::new(value)).cast(), release: release::<T> }
     }
 }

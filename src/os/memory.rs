@@ -25,6 +25,7 @@ pub(crate) unsafe fn free(address: usize) {
 }
 
 /// Whether `address` lies in any mapping of this process.
+#[cfg(any(feature = "cuda", feature = "hip", feature = "xpu"))]
 pub(crate) fn is_mapped(address: usize) -> bool {
     // SAFETY: neither call reads the memory at `address`; MS_ASYNC only looks the mapping up.
     unsafe {

@@ -6,7 +6,7 @@ use crate::target::*;
 use crate::tasks::poll_once;
 
 /// Runs `body` while another library captures a stream in global mode, and checks that its graph is valid.
-fn during_foreign_capture(t: &Target, body: impl FnOnce(usize) -> Outcome) -> Outcome {
+pub fn during_foreign_capture(t: &Target, body: impl FnOnce(usize) -> Outcome) -> Outcome {
     let (handle, mut graph) = (t.foreign_stream()?, 0_usize);
     let _device = onestream::enter_device(t.device)?;
     assert_eq!(t.driver("StreamBeginCapture", &[handle, 0])?, 0);

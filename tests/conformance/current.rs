@@ -150,7 +150,9 @@ cases! {
             racers.into_iter().map(|racer| racer.join().unwrap()).collect()
         });
         assert!(contexts.iter().all(|context| std::ptr::eq(*context, contexts[0])));
-        assert!(t.double().map_or(0, |double| double.count("retains")) <= 1);
+        if let Some(double) = t.double().ok().filter(|_| t.name == "cuda") {
+            assert_eq!(double.count("retains"), 1);
+        }
         let context = contexts[0];
         assert!(!context.name().is_empty() && context.min_chunk_size() > 0);
         assert!((1..=context.total_memory()?).contains(&context.free_memory()?));
@@ -169,6 +171,17 @@ cases! {
             assert_eq!(get_current_stream(other)?, onestream::default_stream(other)?);
         }
         assert_eq!((t.current(), t.current_device(), on_thread(|| t.current())), (own, t.device, t.default()));
+    }
+
+    fn very_many_guards_end_in_any_order(t) {
+        let (streams, count) = (t.streams::<2>(), 40_000);
+        for stride in [1, 7919] {
+            let mut guards = (0..count).map(|index| streams[index % 2].enter().map(Some)).collect::<Result<Vec<_>, _>>()?;
+            (0..count - 1).for_each(|turn| guards[turn * stride % (count - 1)] = None);
+            assert_eq!(t.current(), streams[1]);
+            guards.clear();
+            assert_eq!(t.current(), t.default());
+        }
     }
 
     fn scope_depth_has_a_limit(t) {

@@ -2,7 +2,8 @@
 //!
 //! By default it runs on cpu, on a double of each compiled-in driver, and on plugins. `ONESTREAM_TEST_REAL`
 //! names backends to test on the machine's own drivers instead, and then a missing one is a failure.
-//! `ONESTREAM_TEST_PLUGIN` names one plugin file to test.
+//! `ONESTREAM_TEST_PLUGIN` names one plugin file to test. With `ONESTREAM_TEST_JOINED` set, the engine is that
+//! of the libonestream which `ONESTREAM_TEST_LIBRARY` names, and this program is a copy that has joined it.
 
 #[macro_use]
 #[path = "../support/mod.rs"]
@@ -26,6 +27,8 @@ mod faults;
 mod memory;
 mod model;
 mod process;
+mod races;
+mod second_copy;
 mod streams;
 mod target;
 mod tasks;
@@ -78,10 +81,31 @@ fn targets() -> Vec<(String, Open)> {
     targets
 }
 
-fn main() {
+/// Runs the suite on a backend of another crate, with the command line's filters, and exits. Pass the `NAME`
+/// and `device_count` of its generated module.
+pub fn run_on(name: &'static str, device_count: fn() -> onestream::Result<usize>) {
+    let open = move || device_count().map(|_| Target::open(name)).unwrap();
+    run(vec![(name.to_owned(), Box::new(open))]);
+}
+
+/// Runs the suite on the backends that come with the crate.
+pub fn main() {
     set_variable("ONESTREAM_CPU_DEVICES", "2");
     // With the default 8, streams share hardware queues, and a gate on one would hold others.
     set_variable("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+    let targets = targets();
+    if std::env::var_os("ONESTREAM_TEST_JOINED").is_some() {
+        // It is only loaded: this copy must find it and join it by itself.
+        let library =
+            Library::open(second_copy::library().expect("ONESTREAM_TEST_LIBRARY names libonestream"));
+        assert_eq!(library.call("onestream_table_in_use", &[]), 0);
+        onestream::frameworks::detach("nothing").unwrap();
+        assert!(library.holds(onestream::__front::table().unwrap()), "the engine is not libonestream's");
+    }
+    run(targets);
+}
+
+fn run(targets: Vec<(String, Open)>) {
     let files = [
         ("streams", streams::CASES),
         ("current", current::CASES),
@@ -90,12 +114,13 @@ fn main() {
         ("memory", memory::CASES),
         ("tasks", tasks::CASES),
         ("capture", capture::CASES),
+        ("races", races::CASES),
         ("model", model::CASES),
         ("faults", faults::CASES),
         ("process", process::CASES),
     ];
     let mut cases = Vec::new();
-    for (label, open) in targets() {
+    for (label, open) in targets {
         if label.ends_with("_double") && !label.contains("plugin") {
             let name = format!("{}_hardware", label.trim_end_matches("_double"));
             cases.push(Case {

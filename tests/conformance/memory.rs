@@ -50,6 +50,34 @@ cases! {
         assert_eq!(*back.read()?, [5; 77]);
     }
 
+    #[alone]
+    fn dropped_buffers_are_not_freed_while_that_would_stall_the_device(t) {
+        let (allocator, stream) = (t.context().allocator(), t.stream()?);
+        let idle = (allocator.host_buffer(20 << 20)?, allocator.device_buffer(20 << 20)?);
+        drop(idle);
+        let (gate, mut first_byte) = (t.gate(&stream)?, allocator.host_buffer(1)?);
+        for _ in 0..if t.double().is_ok() || !t.can.capture { 5 } else { 50 } {
+            stream.copy_range(&allocator.device_buffer(32 << 20)?, 0..1, &mut first_byte, 0)?;
+            // Time for a helper thread to start a free, which would hold the next call until the gate gives up.
+            assert!(!stream.synchronize_timeout(Duration::from_millis(10))?);
+        }
+        t.double().inspect(|double| assert_eq!(double.count("stalling frees"), 0)).ok();
+        drop(gate);
+        t.double().inspect(|double| eventually(|| double.count("live buffers") <= 3)).ok();
+    }
+
+    #[alone]
+    fn a_read_costs_the_same_however_many_are_pending(t) {
+        let (double, allocator, writer, readers) = (t.double()?, t.context().allocator(), t.stream()?, 200);
+        let mut source = allocator.host_buffer(1)?;
+        let mut targets = (0..readers).map(|_| allocator.device_buffer(1)).collect::<Result<Vec<_>, _>>()?;
+        let _gate = t.gate(&writer)?;
+        writer.enqueue_with(&mut source, |_| ())?;
+        let before = double.count("event queries");
+        let _streams = targets.iter_mut().map(|target| t.stream().inspect(|reader| reader.copy(&source, target).unwrap())).collect::<Result<Vec<_>, _>>()?;
+        assert!(double.count("event queries") - before < 3 * readers);
+    }
+
     fn a_reused_host_buffer_is_zeroed(t) {
         let allocator = t.context().allocator();
         allocator.host_buffer(4321)?.write()?.fill(3);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use onestream::Priority;
 
 use crate::target::*;
+use crate::tasks::poll_once;
 
 cases! {
     fn host_work_runs_in_order(t) {
@@ -55,6 +56,52 @@ cases! {
         assert!(!late.synchronize_timeout(Duration::from_millis(5))?);
         drop(gate);
         late.synchronize()?;
+    }
+
+    fn a_host_wait_keeps_the_record_that_it_began_with(t) {
+        let [held, idle] = t.streams();
+        // Once its handle is given out, an event cannot simply change to another of the driver's.
+        for give_out_handle in [false, true] {
+            let (event, gate) = (Event::new(), t.gate(&held)?);
+            event.record(&held)?;
+            let (handle, mut blocking, mut awaited) = (give_out_handle.then(|| event.raw()), event.done(), event.done());
+            assert!(poll_once(&mut awaited).is_pending());
+            event.record(&idle)?;
+            event.synchronize()?;
+            assert!(!blocking.wait_timeout(Duration::from_millis(5))? && poll_once(&mut awaited).is_pending());
+            drop(gate);
+            let _later_work = t.gate(&held)?;
+            event.record(&held)?;
+            assert!(blocking.wait_timeout(PATIENCE)? && awaited.wait_timeout(PATIENCE)? && !event.query()?);
+            assert!(handle.is_none_or(|handle| handle == event.raw()));
+        }
+    }
+
+    fn a_stream_and_its_last_event_are_done_together(t) {
+        need(t.name == "cpu", "is for cpu")?;
+        let stream = t.stream()?;
+        for round in 0..40_000 {
+            stream.enqueue(|| ())?;
+            let event = stream.record_event()?;
+            let (first, second): (&dyn Fn() -> _, &dyn Fn() -> _) = (&|| stream.query().unwrap(), &|| event.query().unwrap());
+            let (first, second) = if round % 2 == 0 { (first, second) } else { (second, first) };
+            while !first() {
+                std::thread::yield_now();
+            }
+            assert!(second(), "round {round}");
+        }
+    }
+
+    #[alone]
+    fn a_pending_event_is_destroyed_only_where_that_is_harmless(t) {
+        let (double, stream) = (t.double()?, t.stream()?);
+        need(!t.can.prompt_release, "it is harmless here")?;
+        let gate = t.gate(&stream)?;
+        stream.record_event()?;
+        t.context().release_unused()?;
+        drop(gate);
+        eventually(|| double.count("live events") == 0);
+        assert_eq!(double.count("pending events destroyed"), 0);
     }
 
     fn an_unrecorded_event_is_complete(t) {

@@ -17,8 +17,10 @@ pub struct Target {
 
 impl Target {
     pub fn open(name: &str) -> Self {
-        let description = onestream::__front::open(name).unwrap().description();
-        let library = (name != "cpu").then(|| Library::open(&description.library));
+        let backend = onestream::__front::OpenBackend::open(name).unwrap();
+        let description = backend.description();
+        let has_library = backend.is_plugin() || ["cuda", "hip", "xpu"].contains(&name);
+        let library = has_library.then(|| Library::open(&description.library));
         let device = Device::new(name, Some(0)).unwrap();
         Self {
             name: name.to_owned(),

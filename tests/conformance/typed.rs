@@ -47,7 +47,7 @@ cases! {
             #[cfg(feature = "custom-device")]
             _ => check_module!(custom, t),
             #[cfg(not(feature = "custom-device"))]
-            other => panic!("{other} has no module"),
+            _ => need(false, "its module is in another crate")?,
         }
     }
 

@@ -54,6 +54,7 @@ EXPORT int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) { CONTEXT; return 
 EXPORT int cuMemAlloc_v2(void **address, size_t size) { CONTEXT; return allocate(address, size); }
 EXPORT int cuMemHostAlloc(void **address, size_t size, unsigned) { return cuMemAlloc_v2(address, size); }
 EXPORT int cuMemFree_v2(void *address) { CONTEXT; return deallocate(address); }
+EXPORT int cuMemFreeAsync(void *address, void *) { CONTEXT; return deallocate(address, true); }
 EXPORT int cuMemFreeHost(void *address) { return cuMemFree_v2(address); }
 EXPORT int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *handle) { CONTEXT; STREAM(handle); return copy(stream, to, from, size); }
 EXPORT int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *handle) { return cuMemcpyHtoDAsync_v2(to, from, size, handle); }

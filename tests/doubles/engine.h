@@ -14,6 +14,7 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -30,12 +31,21 @@ using Lock = std::unique_lock<std::mutex>;
 using Job = std::function<void(Lock &)>;
 struct Queue;
 
+// A captured copy's or fill's use of memory.
+struct Access {
+  const char *start;
+  size_t size, job;
+  bool writes;
+};
+
 struct Capture {
   unsigned long long id;
   Queue *origin;
   bool global, ruined = false;
   std::vector<Job> jobs;
   std::set<Queue *> unjoined;
+  std::vector<Access> accesses;
+  std::thread::id thread = std::this_thread::get_id();
 };
 
 struct Queue {
@@ -45,6 +55,7 @@ struct Queue {
   std::deque<Job> jobs;
   uint64_t submitted = 0, completed = 0;
   std::shared_ptr<Capture> capture;
+  std::set<size_t> after;  // the captured jobs that the next one depends on
 };
 using Stream = std::shared_ptr<Queue>;
 
@@ -53,6 +64,7 @@ struct Mark {
   std::chrono::steady_clock::time_point at;
   std::shared_ptr<Capture> capture;
   std::set<Queue *> joins;
+  std::set<size_t> after;
 };
 
 struct Event {
@@ -76,7 +88,7 @@ Engine &engine = *new Engine;
 
 thread_local int capture_mode = 0;
 thread_local long fail_countdown = 0;
-thread_local bool in_callback = false;
+thread_local bool in_callback = false, capture_before_host_work = false;
 
 int misuse(int status) { return engine.counts["misuses"]++, status; }
 
@@ -122,6 +134,7 @@ int unsafe_call() {
 int submit(Stream stream, Job job) {
   if (auto capture = stream->capture) {
     if (stream.get() != capture->origin) capture->unjoined.insert(stream.get());
+    stream->after.insert(capture->jobs.size());
     return capture->ruined ? INVALIDATED : (capture->jobs.push_back(job), OK);
   }
   stream->jobs.push_back(job);
@@ -140,7 +153,10 @@ int submit(Stream stream, Job job) {
   return OK;
 }
 
+int begin_capture(Stream stream, int mode);
+
 int submit_host(Stream stream, std::function<void()> work) {
+  if (std::exchange(capture_before_host_work, false)) begin_capture(stream, RELAXED);
   return submit(stream, [work](Lock &lock) {
     lock.unlock();
     in_callback = true, work(), in_callback = false;
@@ -151,6 +167,24 @@ int submit_host(Stream stream, std::function<void()> work) {
 bool is_allocated(const void *address) {
   auto after = engine.memory.upper_bound(const_cast<void *>(address));
   return after != engine.memory.begin() && (--after, address < static_cast<char *>(after->first) + after->second);
+}
+
+// This runs a graph's jobs one after another, where a device would not. So conflicting jobs that do not depend
+// on each other count as a misuse.
+void note_access(Stream stream, const void *address, size_t size, bool writes) {
+  if (!stream->capture) return;
+  Access now{static_cast<const char *>(address), size, stream->capture->jobs.size(), writes};
+  for (auto &earlier : stream->capture->accesses) {
+    bool overlap = earlier.start < now.start + size && now.start < earlier.start + earlier.size;
+    if (overlap && (writes || earlier.writes) && !stream->after.count(earlier.job)) misuse(0);
+  }
+  stream->capture->accesses.push_back(now);
+}
+
+// NVIDIA's driver crashes if a stream or an event of a capture is changed while another thread ends it. Other
+// libraries capture in global mode, and can end a capture at any moment.
+void note_change(std::shared_ptr<Capture> capture) {
+  if (engine.captures.count(capture) && capture->global && capture->thread != std::this_thread::get_id()) misuse(0);
 }
 
 // Counts a copy or fill that runs after its memory was freed.
@@ -171,7 +205,10 @@ int create_stream(void **handle, int device, void *context, bool blocking, int p
   return engine.counts["streams made"]++, OK;
 }
 
-int destroy_stream(void *handle) { return engine.streams.erase(handle) ? OK : misuse(BAD_HANDLE); }
+int destroy_stream(void *handle) {
+  if (engine.streams.count(handle)) note_change(engine.streams[handle]->capture);
+  return engine.streams.erase(handle) ? OK : misuse(BAD_HANDLE);
+}
 
 int query_stream(Stream stream) {
   TRY(not_capturing(stream));
@@ -196,12 +233,16 @@ int synchronize_device(Lock &lock, int device) {
 int create_event(void **handle, void *context) { return engine.events.insert(*handle = new Event{context}), OK; }
 
 int destroy_event(void *handle) {
+  if (auto *event = static_cast<Event *>(handle); engine.events.count(handle) && event->latest && !event->latest->reached && !event->latest->capture)
+    engine.counts["pending events destroyed"]++;
+  if (auto *event = static_cast<Event *>(handle); engine.events.count(handle) && event->latest) note_change(event->latest->capture);
   return engine.events.erase(handle) ? (delete static_cast<Event *>(handle), OK) : misuse(BAD_HANDLE);
 }
 
 int record_event(Event *event, Stream stream) {
+  if (event->latest) note_change(event->latest->capture);
   auto mark = event->latest = std::make_shared<Mark>();
-  if ((mark->capture = stream->capture)) return mark->joins = {stream.get()}, OK;
+  if ((mark->capture = stream->capture)) return mark->joins = {stream.get()}, mark->after = stream->after, OK;
   auto reach = [mark](Lock &) { mark->reached = true, mark->at = std::chrono::steady_clock::now(); };
   Lock unused;
   return stream->completed == stream->submitted ? (reach(unused), OK) : submit(stream, reach);
@@ -213,12 +254,14 @@ int wait_event(Stream stream, Event *event) {
   if (!mark->capture) return submit(stream, [mark](Lock &lock) { engine.progress.wait(lock, [&] { return mark->reached; }); });
   if (!engine.captures.count(mark->capture)) return INVALID;
   stream->capture = mark->capture;
+  stream->after.insert(mark->after.begin(), mark->after.end());
   if (stream.get() == mark->capture->origin)
     for (Queue *joined : mark->joins) mark->capture->unjoined.erase(joined);
   return OK;
 }
 
 int query_event(Event *event) {
+  engine.counts["event queries"]++;
   if (event->latest && event->latest->capture) return ruin(*event->latest->capture, CAPTURED_EVENT);
   TRY(unsafe_call());
   return engine.faulted ? FAULT : !event->latest || event->latest->reached ? OK : NOT_READY;
@@ -247,16 +290,21 @@ int allocate(void **address, size_t size) {
   return engine.memory[*address] = size, OK;
 }
 
-int deallocate(void *address) {
+// A real free that is not in stream order waits for the whole device, and holds up every other call meanwhile.
+int deallocate(void *address, bool in_stream_order = false) {
   TRY(unsafe_call());
+  for (auto &known : engine.streams)
+    if (!in_stream_order && known.second->completed != known.second->submitted) engine.counts["stalling frees"]++;
   return engine.memory.erase(address) ? (free(address), OK) : misuse(INVALID);
 }
 
 int copy(Stream stream, void *to, const void *from, size_t size) {
+  note_access(stream, from, size, false), note_access(stream, to, size, true);
   return submit_to_memory(stream, to, [=] { memcpy(to, from, size); });
 }
 
 int fill(Stream stream, void *to, int value, size_t size) {
+  note_access(stream, to, size, true);
   return submit_to_memory(stream, to, [=] { memset(to, value, size); });
 }
 
@@ -287,7 +335,7 @@ int end_capture(Stream stream, void **graph) {
   auto capture = stream->capture;
   if (!capture || capture->origin != stream.get()) return INVALID;
   for (auto &known : engine.streams)
-    if (known.second->capture == capture) known.second->capture.reset();
+    if (known.second->capture == capture) known.second->capture.reset(), known.second->after.clear();
   engine.captures.erase(capture);
   return capture->ruined ? INVALIDATED : !capture->unjoined.empty() ? UNJOINED : new_graph(graph, capture->jobs);
 }
@@ -318,6 +366,9 @@ EXPORT long double_count(const char *name) {
 
 // Fails this thread's nth call from now, and returns how many calls the last request still had to go.
 EXPORT long double_fail_call(long nth) { return std::swap(nth, fail_countdown), nth; }
+
+// Has "another library" begin to capture a stream just before this thread next puts host work into it.
+EXPORT void double_capture_before_host_work() { capture_before_host_work = true; }
 
 // Makes every query and wait fail from now on, as after a trapping kernel.
 EXPORT void double_fault() {

@@ -16,16 +16,21 @@ macro_rules! cases {
 }
 
 mod cpu;
+mod engine;
 mod examples;
 #[cfg(feature = "cuda")]
 mod frameworks;
 mod loading;
 #[cfg(feature = "custom-device")]
 mod plugins;
+mod providers;
 
 fn main() {
+    support::doubles();
     let files = [
         ("cpu", cpu::CASES),
+        ("engine", engine::CASES),
+        ("providers", providers::CASES),
         ("examples", examples::CASES),
         ("loading", loading::CASES),
         #[cfg(feature = "cuda")]

@@ -32,6 +32,21 @@ def test_a_forked_child_gets_an_error(device):
         assert os.waitpid(child, 0)[1] == 0
 
 
+def test_importing_attaching_and_detaching_leave_a_forked_child_whole():
+    run("""
+        import multiprocessing, onestream
+        onestream.detach("cupy")
+        onestream._native.attach_adapter("idle", "xpu", onestream._adapters.Registered("xpu", print, print))
+        def work(device):
+            with onestream.Stream(device) as stream:
+                return stream.synchronize() and onestream.current_stream(device) == stream
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.map(work, ["cpu", "cuda"]) == [True, True]
+        with onestream.Stream("cpu"), multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.map(work, ["cpu", "cuda"]) == [True, True]
+    """)
+
+
 def test_exit_is_clean_with_work_pending_and_threads_waiting():
     run(f"""{SLOW_EXIT}
         cpu, gpu = onestream.Stream("cpu"), onestream.Stream()

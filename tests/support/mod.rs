@@ -13,6 +13,8 @@ use libtest_mimic::{Arguments, Completion, Trial};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const SKIPPED: i32 = 77;
 
+static DOUBLES: OnceLock<PathBuf> = OnceLock::new();
+
 pub enum Stop {
     Skip(&'static str),
     Fail(onestream::Error),
@@ -49,7 +51,9 @@ pub struct Case {
 
 pub fn child(name: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.env("ONESTREAM_TEST_CHILD", name).env("ONESTREAM_TEST_DOUBLES", doubles());
+    command
+        .env("ONESTREAM_TEST_CHILD", name)
+        .envs(DOUBLES.get().map(|built| ("ONESTREAM_TEST_DOUBLES", built)));
     command
 }
 
@@ -102,8 +106,7 @@ pub fn set_variable(name: &str, value: impl AsRef<std::ffi::OsStr>) {
 
 /// The folder of the doubles, which are built if need be.
 pub fn doubles() -> &'static Path {
-    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(|| {
+    DOUBLES.get_or_init(|| {
         std::env::var_os("ONESTREAM_TEST_DOUBLES").map(PathBuf::from).unwrap_or_else(|| {
             let root = Path::new(env!("CARGO_MANIFEST_DIR"));
             let mut make = Command::new("flock");
@@ -132,14 +135,26 @@ impl Library {
 
     /// Calls a function whose arguments are all integers or pointers.
     pub fn call(&self, name: &str, arguments: &[usize]) -> c_long {
-        let [a, b, c] = [0, 1, 2].map(|index| arguments.get(index).copied().unwrap_or(0));
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> c_long;
+        let [a, b, c, d, e, f] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         // SAFETY: such arguments pass in registers, where a function ignores those that it does not take.
-        unsafe { self.0.get::<unsafe extern "C" fn(usize, usize, usize) -> c_long>(name).unwrap()(a, b, c) }
+        unsafe { self.0.get::<Function>(name).unwrap()(a, b, c, d, e, f) }
     }
 
     #[track_caller]
     pub fn ok(&self, name: &str, arguments: &[usize]) {
         assert_eq!(self.call(name, arguments) as i32, 0, "{name}");
+    }
+
+    /// Whether `address` lies in this library, which must be a libonestream.
+    pub fn holds(&self, address: *const std::ffi::c_void) -> bool {
+        let base_of = |address| {
+            let mut info = std::mem::MaybeUninit::<libc::Dl_info>::zeroed();
+            // SAFETY: `info` is a local, for which all zeros is a valid value.
+            unsafe { (libc::dladdr(address, info.as_mut_ptr()), info.assume_init().dli_fbase).1 }
+        };
+        // SAFETY: the address is not followed.
+        base_of(address) == base_of(*unsafe { self.0.get("onestream_table") }.unwrap())
     }
 
     pub fn count(&self, name: &str) -> c_long {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream};
 
-use crate::api::stream::make_immortal;
+use crate::api::stream::{make_immortal, owner};
 use crate::backend::cuda::{check_loadable, driver};
 use crate::backend::{Provider, RawStream};
 use crate::error::Result;
@@ -28,7 +28,7 @@ impl Stream {
     /// # Errors
     /// `InvalidState` for another thread's per-thread stream, and the driver's.
     pub fn to_cudarc(&self) -> Result<Arc<CudaStream>> {
-        if let Some(original) = self.0.0.owner().and_then(|owner| owner.downcast_ref::<Arc<CudaStream>>()) {
+        if let Some(original) = owner(self).and_then(|owner| owner.downcast_ref::<Arc<CudaStream>>()) {
             return Ok(original.clone());
         }
         // This passes the gate, so a fork, a driver's callback or the wrong thread is refused before cudarc runs.

@@ -24,6 +24,11 @@ pub trait Kind: 'static {
 /// [`Device`], or its text.
 ///
 /// It cannot be implemented elsewhere, because a typed stream relies on it for the backend that it is of.
+///
+/// ```compile_fail,E0277
+/// struct Anywhere;
+/// impl onestream::typed::DeviceArg for Anywhere {}
+/// ```
 pub trait DeviceArg: sealed::Locate {}
 
 impl<T: sealed::Locate> DeviceArg for T {}

@@ -145,8 +145,22 @@ mod tests {
         type Key = u32;
 
         fn keys(&self) -> impl Iterator<Item = u32> {
+            KEYS_READ.set(KEYS_READ.get() + 1);
             [*self].into_iter()
         }
+    }
+
+    thread_local!(static KEYS_READ: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+
+    #[test]
+    fn removing_first_to_last_looks_at_each_entry_a_few_times() {
+        let (mut stack, count) = (Stack::new(), 40_000);
+        (0..count).for_each(|entry| stack.push_with(|| entry));
+        for entry in 0..count {
+            assert_eq!(stack.find(entry).and_then(|position| stack.remove(position)), Some(entry));
+            stack.compact();
+        }
+        assert!(KEYS_READ.get() < 5 * count);
     }
 
     #[test]

@@ -101,6 +101,10 @@ impl Stream {
 
     #[inline]
     pub(super) fn submit_host_work(&self, pass: &Pass, work: HostWork) -> Result<()> {
+        // Written only once, since threads that enqueue would otherwise fight over its cache line.
+        if !self.listed().had_host_work.load(Ordering::Relaxed) {
+            self.listed().had_host_work.store(true, Ordering::Relaxed);
+        }
         if !self.device().capabilities().capture {
             return pass.driver.enqueue(pass.raw, work);
         }

@@ -14,7 +14,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use super::Stream;
 use super::record::{Origin, Owner, Record, StreamInfo};
@@ -233,15 +233,36 @@ pub(super) fn keep_foreign_for_good(stream: &Stream) {
 }
 
 pub(super) fn retire(record: &Record, immortal: bool, reused_event: Option<DriverEvent>) {
-    let (pool, spare) = (POOLS.of(record.device), Spare { info: record.info, immortal, reused_event });
-    pool.owned.fetch_sub(1, Relaxed);
-    let mut lists = lock(&pool.lists);
+    let (device, spare) = (record.device, Spare { info: record.info, immortal, reused_event });
+    POOLS.of(device).owned.fetch_sub(1, Relaxed);
+    let mut lists = lock(&POOLS.of(device).lists);
     lists.unlist(record);
-    if immortal || (record.device.capabilities().query && lists.mortal_spares < MAX_MORTAL_SPARES) {
+    // Its raw handle is valid for good, so an immortal one must stay where an adoption finds it.
+    if immortal || !record.had_host_work.load(Relaxed) || !device.capabilities().query {
+        return keep_or_destroy(device, spare, lists);
+    }
+    drop(lists);
+    // Nobody is left to hear of a failure of that work, so it is looked for, and goes to the log.
+    let mut spare = Some(spare);
+    let mut attempt = move |driver: Driver| {
+        let idle = spare.as_ref().map_or(Ok(true), |spare| is_idle(driver, spare.info.raw))?;
+        spare
+            .take_if(|_| idle)
+            .into_iter()
+            .for_each(|spare| keep_or_destroy(device, spare, lock(&POOLS.of(device).lists)));
+        Ok(idle)
+    };
+    if !device.gate().pass("query", &mut attempt).unwrap_or(false) {
+        reaper::later(device, "wait for a dropped stream", attempt);
+    }
+}
+
+fn keep_or_destroy(device: &'static DeviceState, spare: Spare, mut lists: MutexGuard<'_, Lists>) {
+    if spare.immortal || (device.capabilities().query && lists.mortal_spares < MAX_MORTAL_SPARES) {
         return lists.add_spare(spare, VecDeque::push_back);
     }
     drop(lists);
-    destroy(record.device, spare);
+    destroy(device, spare);
 }
 
 pub(crate) fn release_spares(device: &'static DeviceState) {

@@ -60,6 +60,7 @@ pub(crate) struct Record {
     pub(super) device: &'static DeviceState,
     pub(super) origin: Origin,
     pub(super) lock: Arc<CaptureLock>,
+    pub(super) had_host_work: AtomicBool,
     /// The event that `wait_stream` records on this stream, again and again.
     pub(in crate::engine) reused_event: Mutex<Option<DriverEvent>>,
     /// Held while a future records its event, so that futures are numbered in the order of their events.
@@ -79,6 +80,7 @@ impl Stream {
             device,
             origin,
             lock,
+            had_host_work: AtomicBool::new(false),
             reused_event: reused_event.into(),
             numbering: Mutex::new(()),
         }))
