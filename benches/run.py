@@ -29,7 +29,7 @@ TARGETS = [
     Target("memset, then await", "blocking synchronize", 1 / 2),
     Target("memset, then await", "cuLaunchHostFunc", 3),
     Target("current stream, device named", "c10", 1, "C ABI"),
-    Target("extension: current stream", "c10", 1),
+    Target("extension: current stream", "c10", 2),
     Target("Python: current_stream()", "CuPy", 1.5),
     Target("Python: with s", "CuPy", 2),
     Target("Python: wait_stream", "cuda.core", 1.5),
@@ -50,10 +50,14 @@ def measure(folder: Path) -> Figures:
     output("c++", "-std=c++17", "-O2", "-shared", "-fPIC", ROOT / "benches/peers.cc", *ours, *torch, "-o", peers)
     os.environ.update(ONESTREAM_BENCH_PEERS=str(peers), ONESTREAM_BENCH_CUDA_ASYNC=str(ROOT / "bin/cuda_async.so"))
     lines = output(ROOT / "bin/peers") + output(sys.executable, ROOT / "benches/python_peers.py")
+    joined = output("env", f"LD_LIBRARY_PATH={prefix}/lib:{os.getenv('LD_LIBRARY_PATH', '')}", ROOT / "bin/peers", "joined")
     peers.unlink()
     figures: Figures = {}
     for row in map(json.loads, lines.splitlines()):
         figures.setdefault(row["operation"], {})[row["contender"]] = row["value"]
+    for row in map(json.loads, joined.splitlines()):
+        if row["contender"] == "onestream":
+            figures[row["operation"]]["a copy that has joined libonestream"] = row["value"]
     return figures
 
 

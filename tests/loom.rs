@@ -44,13 +44,15 @@ use loom::thread;
 /// loom fails the test if the cell, which stands for a stream's state, is read and written at once.
 #[test]
 fn a_capture_never_begins_during_a_call() {
-    for nested in [false, true] {
+    for (nested, twice) in [(false, false), (true, false), (false, true)] {
         loom::model(move || {
             let stream = Rc::new((capture_lock::CaptureLock::default(), loom::cell::Cell::new(false)));
             let captured = stream.clone();
             let capturer =
                 thread::spawn(move || captured.0.take().map(|_alone| captured.1.set(true)).unwrap());
             let call = if nested { stream.0.share_nested() } else { stream.0.share() };
+            // The second share cannot have the seat, so it is counted.
+            let call = if twice { (stream.0.share_nested(), call).0 } else { call };
             assert_eq!(stream.1.get(), stream.1.get());
             drop(call);
             capturer.join().unwrap();

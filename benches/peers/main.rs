@@ -8,8 +8,14 @@ mod timing;
 fn main() {
     #[cfg(all(feature = "cuda", not(feature = "custom-device")))]
     {
+        // Without this first use, the program would join the libonestream that the C contenders load.
+        let joined = std::env::args().any(|argument| argument == "joined");
+        if joined { onestream::join_library() } else { onestream::cuda::device_count().map(drop) }.unwrap();
         gpu::current_stream();
         gpu::driver_calls();
+        if joined {
+            return;
+        }
         gpu::awaiting();
         // Before the million jobs, whose freed memory would hide what streams take.
         gpu::many_live_streams();

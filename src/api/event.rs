@@ -58,6 +58,7 @@ impl Event {
     /// # Errors
     /// `Unsupported` for a flag that the backend lacks, and `InvalidArgument` for a stream of another device or
     /// context than that of the first record.
+    #[inline]
     pub fn record(&self, stream: &Stream) -> Result<()> {
         link::record(self.handle()?, stream.handle())
     }

@@ -210,6 +210,7 @@ impl Stream {
     ///
     /// # Errors
     /// `InvalidArgument` if the other belongs to another backend.
+    #[inline]
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
         link::wait_stream(self.handle(), other.handle())
     }

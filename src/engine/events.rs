@@ -7,15 +7,18 @@
 //! one, unless its raw handle has been given out and so must follow every record. Then the waiters move
 //! instead: a spare stream waits for the old record, and they wait for a mark in that stream.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::devices::DeviceState;
 use super::driver_events::DriverEvent;
 use super::gate::{Driver, Pass};
 use super::streams::{Stream, pool};
+use crate::backend::polling::poll_until;
 use crate::backend::{EventFlags, RawEvent};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::sync::lock;
 
 pub(crate) struct Mark {
     event: Arc<DriverEvent>,
@@ -108,7 +111,8 @@ struct State {
 
 pub(crate) struct Event {
     flags: EventFlags,
-    state: Mutex<State>,
+    /// Unlocking this is a plain store. `Mutex` would make a record a tenth slower.
+    state: SpinMutex<State>,
     /// That of its first record. It is outside the lock, which a forked child must not take.
     device: OnceLock<&'static DeviceState>,
 }
@@ -116,16 +120,28 @@ pub(crate) struct Event {
 impl Event {
     pub fn new(flags: EventFlags) -> Self {
         let state = State { latest: None, handle_given_out: flags.interprocess };
-        Self { flags, state: Mutex::new(state), device: OnceLock::new() }
+        Self { flags, state: SpinMutex::new(state), device: OnceLock::new() }
     }
 
     pub fn device(&self) -> Option<&'static DeviceState> {
         self.device.get().copied()
     }
 
-    fn state(&self, operation: &str) -> Result<std::sync::MutexGuard<'_, State>> {
+    #[inline(always)]
+    fn state(&self, operation: &str) -> Result<SpinMutexGuard<'_, State>> {
         self.device().map_or(Ok(()), |device| device.gate().check_not_inherited(operation))?;
-        Ok(lock(&self.state))
+        loop {
+            match self.state.try_lock() {
+                Some(state) => return Ok(state),
+                None => self.wait_until_unlocked()?,
+            }
+        }
+    }
+
+    /// It sleeps after a short spin, since the holder may be waiting in the driver.
+    #[cold]
+    fn wait_until_unlocked(&self) -> Result<()> {
+        poll_until(Duration::MAX, || Ok(!self.state.is_locked())).map(drop)
     }
 
     /// Its latest record, if it has one.
@@ -142,21 +158,22 @@ impl Event {
 
     #[inline]
     pub fn record(&self, stream: &Stream) -> Result<()> {
-        let _dropped_unlocked = stream.gate().in_either_state("record", |pass| {
+        let mut _dropped_unlocked = None;
+        stream.gate().in_either_state("record", |pass| {
             let mut state = self.state("record")?;
             if let Some(latest) = &state.latest {
                 if !latest.device().is(stream.device()) || latest.event.raw.context != pass.raw.context {
                     return Err(belongs_elsewhere(latest.device(), stream));
                 }
                 if Arc::strong_count(latest) == 1 && !latest.captured && pass.capture.is_none() {
-                    return pass.driver.record_event(latest.event.raw, pass.raw).map(|()| None);
+                    return pass.driver.record_event(latest.event.raw, pass.raw);
                 }
             }
             let mark = self.new_mark(&state, stream, pass)?;
             self.device.get_or_init(|| stream.device());
-            Ok(state.latest.replace(mark))
-        })?;
-        Ok(())
+            _dropped_unlocked = state.latest.replace(mark);
+            Ok(())
+        })
     }
 
     #[inline(never)]
@@ -266,7 +283,7 @@ fn wait_with_reused_event(driver: Driver, waiter: &Stream, other: &Stream) -> Re
     if !other.device().capabilities().prompt_release && driver.is_capturing(raw)? {
         return Ok(false);
     }
-    let Ok(mut reused) = other.listed().reused_event.try_lock() else { return Ok(false) };
+    let Some(mut reused) = other.listed().reused_event.try_lock() else { return Ok(false) };
     let event = match &mut *reused {
         Some(event) => event,
         none => none.insert(DriverEvent::new(driver, other.device(), raw, EventFlags::default())?),

@@ -89,6 +89,9 @@ fn look_again(device: &'static DeviceState, frameworks: &Frameworks, epoch: u64)
         _ => (own, false),
     };
     let answer = Answer { stream: stream.clone(), epoch, from_leader };
-    let _dropped_unborrowed = thread::with(|thread| thread.on(device).answer.replace(answer));
+    let _dropped_unborrowed = thread::with(|thread| {
+        thread.has_answers = true;
+        thread.on(device).answer.replace(answer)
+    });
     Ok(stream)
 }

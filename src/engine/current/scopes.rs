@@ -111,19 +111,22 @@ fn push(
     saved_device: usize,
     handed: impl FnOnce() -> Vec<Handed>,
 ) -> (u64, usize, bool) {
-    thread::with(|thread| {
-        let token = thread.new_token();
-        thread.scopes.push_with(|| Entry {
-            token,
-            role: if stream.is_some() { Role::StreamScope } else { Role::DeviceScope },
-            label,
-            device: Some(device),
-            choice: stream.map_or(Choice::None, Choice::Stream),
-            saved_device: Some(saved_device),
-            handed: handed(),
-        });
-        (token, thread.scopes.len(), thread.needs_notice(device))
-    })
+    thread::with(
+        #[inline(always)]
+        |thread| {
+            let token = thread.new_token();
+            thread.scopes.push_with(|| Entry {
+                token,
+                role: if stream.is_some() { Role::StreamScope } else { Role::DeviceScope },
+                label,
+                device: Some(device),
+                choice: stream.map_or(Choice::None, Choice::Stream),
+                saved_device: Some(saved_device),
+                handed: handed(),
+            });
+            (token, thread.scopes.len(), thread.needs_notice())
+        },
+    )
 }
 
 #[cold]
@@ -144,7 +147,7 @@ pub(crate) fn leave(token: u64) -> Result<()> {
         if top.token != token || !top.handed.is_empty() || thread.change_in_progress.is_some() {
             return None;
         }
-        Some((device, saved_device, thread.scopes.pop()?.choice, thread.needs_notice(device)))
+        Some((device, saved_device, thread.scopes.pop()?.choice, thread.needs_notice()))
     });
     let Some((device, saved_device, _dropped_last, needs_notice)) = plain else { return leave_any(token) };
     let restored = restore_device(device, saved_device);

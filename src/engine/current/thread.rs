@@ -1,6 +1,7 @@
 //! What each thread holds: its stack of scopes, its settings, and who has cached its answers.
 //!
 //! Nothing is dropped and no foreign code is called while this is borrowed, since either can come back here.
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
@@ -131,6 +132,8 @@ pub(crate) type ForgetAnswers = extern "C" fn();
 pub(super) struct Thread {
     pub scopes: Stack<Entry>,
     devices: Vec<OnDevice>,
+    /// Whether any of `devices` may have an answer.
+    pub has_answers: bool,
     /// Each is called once, at the next change.
     pub caches: Vec<ForgetAnswers>,
     /// While a change is calling frameworks: the height of the stack without the scopes that their code opens.
@@ -144,6 +147,7 @@ pub(super) struct Thread {
 const EMPTY: Thread = Thread {
     scopes: Stack::new(),
     devices: Vec::new(),
+    has_answers: false,
     caches: Vec::new(),
     change_in_progress: None,
     posted_seen: 0,
@@ -158,7 +162,9 @@ thread_local! {
 
 #[inline(always)]
 pub(super) fn with<T>(body: impl FnOnce(&mut Thread) -> T) -> T {
-    THREAD.with(|thread| body(&mut thread.borrow_mut()))
+    // `LocalKey::with` is not inlined around a large closure, which would make a scope a quarter slower.
+    // SAFETY: it has no destructor, so it lasts as long as this thread.
+    body(&mut unsafe { &*THREAD.with(std::ptr::from_ref) }.borrow_mut())
 }
 
 impl Thread {
@@ -181,12 +187,10 @@ impl Thread {
         self.change_in_progress = Some(self.scopes.height());
     }
 
-    /// Whether anything must be told of a change on `device`, or scopes may have been posted.
+    /// Whether anything must be told of a change, or scopes may have been posted.
     #[inline]
-    pub fn needs_notice(&self, device: &DeviceState) -> bool {
-        !self.caches.is_empty()
-            || self.posted_seen != posted::count()
-            || self.devices.get(device.slot).is_some_and(|on| on.answer.is_some())
+    pub fn needs_notice(&self) -> bool {
+        self.has_answers || !self.caches.is_empty() || self.posted_seen != posted::count()
     }
 
     #[inline]
@@ -221,8 +225,10 @@ pub(crate) fn watch(forget: ForgetAnswers) {
 
 /// Empties every read cache of this thread, so that none is stale and none keeps a stream alive.
 pub(crate) fn forget_answers() {
-    while let Some(answer) = with(|thread| thread.devices.iter_mut().find_map(|on| on.answer.take())) {
-        drop(answer);
+    while with(|thread| std::mem::take(&mut thread.has_answers)) {
+        while let Some(answer) = with(|thread| thread.devices.iter_mut().find_map(|on| on.answer.take())) {
+            drop(answer);
+        }
     }
     while let Some(forget) = with(|thread| thread.caches.pop()) {
         forget();

@@ -12,9 +12,11 @@
 //! allocator does. It is reused like any other, but never destroyed. If it is a foreign one, its owner is kept.
 #![allow(unsafe_code)]
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+
+use rustc_hash::FxHashMap;
 
 use super::Stream;
 use super::record::{Origin, Owner, Record, StreamInfo};
@@ -49,11 +51,11 @@ struct Spare {
 
 #[derive(Default)]
 struct Lists {
-    live: HashMap<Key, Weak<Record>>,
+    live: FxHashMap<Key, Weak<Record>>,
     /// The one to try first is at the back.
     spares: VecDeque<Spare>,
     mortal_spares: usize,
-    immortal_foreign: HashMap<usize, Stream>,
+    immortal_foreign: FxHashMap<usize, Stream>,
 }
 
 #[derive(Default)]

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use spin::mutex::SpinMutex;
+
 use super::{Stream, pool};
 use crate::backend::RawStream;
 use crate::engine::capture_lock::CaptureLock;
@@ -61,8 +63,8 @@ pub(crate) struct Record {
     pub(super) origin: Origin,
     pub(super) lock: Arc<CaptureLock>,
     pub(super) had_host_work: AtomicBool,
-    /// The event that `wait_stream` records on this stream, again and again.
-    pub(in crate::engine) reused_event: Mutex<Option<DriverEvent>>,
+    /// The event that `wait_stream` records on this stream, again and again. Nobody waits for its lock.
+    pub(in crate::engine) reused_event: SpinMutex<Option<DriverEvent>>,
     /// Held while a future records its event, so that futures are numbered in the order of their events.
     pub(in crate::engine) numbering: Mutex<()>,
 }
@@ -89,7 +91,7 @@ impl Stream {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let event = self.reused_event.get_mut().ok().and_then(Option::take);
+        let event = self.reused_event.get_mut().take();
         let origin = std::mem::replace(&mut self.origin, Origin::Default);
         if self.device.gate().is_closed() {
             return std::mem::forget((event, origin));
