@@ -10,7 +10,8 @@ fn main() {
     {
         // Without this first use, the program would join the libonestream that the C contenders load.
         let joined = std::env::args().any(|argument| argument == "joined");
-        if joined { onestream::join_library() } else { onestream::cuda::device_count().map(drop) }.unwrap();
+        if joined { onestream::share::join_library() } else { onestream::cuda::device_count().map(drop) }
+            .unwrap();
         gpu::current_stream();
         gpu::driver_calls();
         if joined {
