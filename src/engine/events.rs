@@ -52,6 +52,12 @@ impl Mark {
         self.event.device
     }
 
+    /// Whether its event may be recorded on `stream`.
+    #[inline]
+    fn fits(&self, stream: &Stream) -> bool {
+        self.device().is(stream.device()) && self.event.raw.context == stream.info().raw.context
+    }
+
     /// Runs `call` on the driver's event, and again on the stand-in if the mark has moved meanwhile.
     fn follow<T>(&self, mut call: impl FnMut(RawEvent) -> Result<T>) -> Result<T> {
         if self.moved_to.get().is_none() {
@@ -158,16 +164,34 @@ impl Event {
 
     #[inline]
     pub fn record(&self, stream: &Stream) -> Result<()> {
+        if self.record_in_place(stream)? { Ok(()) } else { self.record_new_mark(stream) }
+    }
+
+    /// The quick way, for a running stream and a latest mark that nobody holds. It says whether that applied.
+    #[inline(always)]
+    fn record_in_place(&self, stream: &Stream) -> Result<bool> {
+        stream.gate().pass("record", |driver, raw| {
+            let _cannot_begin_capture = stream.gate().share();
+            let state = self.state("record")?;
+            let fits = |latest: &&Arc<Mark>| {
+                latest.fits(stream) && !latest.captured && Arc::strong_count(latest) == 1
+            };
+            match state.latest.as_ref().filter(fits) {
+                Some(latest) if !driver.is_capturing(raw)? => {
+                    driver.record_event(latest.event.raw, raw).map(|()| true)
+                }
+                _ => Ok(false),
+            }
+        })
+    }
+
+    #[inline(never)]
+    fn record_new_mark(&self, stream: &Stream) -> Result<()> {
         let mut _dropped_unlocked = None;
         stream.gate().in_either_state("record", |pass| {
             let mut state = self.state("record")?;
-            if let Some(latest) = &state.latest {
-                if !latest.device().is(stream.device()) || latest.event.raw.context != pass.raw.context {
-                    return Err(belongs_elsewhere(latest.device(), stream));
-                }
-                if Arc::strong_count(latest) == 1 && !latest.captured && pass.capture.is_none() {
-                    return pass.driver.record_event(latest.event.raw, pass.raw);
-                }
+            if let Some(latest) = state.latest.as_ref().filter(|latest| !latest.fits(stream)) {
+                return Err(belongs_elsewhere(latest.device(), stream));
             }
             let mark = self.new_mark(&state, stream, pass)?;
             self.device.get_or_init(|| stream.device());
@@ -176,7 +200,6 @@ impl Event {
         })
     }
 
-    #[inline(never)]
     fn new_mark(&self, state: &State, stream: &Stream, pass: &Pass) -> Result<Arc<Mark>> {
         self.flags.check_supported(stream.device().capabilities())?;
         let Some(latest) = state.latest.as_ref().filter(|_| state.handle_given_out) else {

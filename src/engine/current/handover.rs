@@ -16,6 +16,7 @@ fn keep_valid_for(attached: &Attached, stream: &Stream) -> Result<()> {
 }
 
 /// Makes `stream` current in one framework until the result is undone. `None` if it is out of reach.
+#[inline]
 fn enter_one(attached: &Arc<Attached>, stream: &Stream) -> Result<Option<Handed>> {
     let Some(undo) = attached.framework.enter(stream.clone())? else { return Ok(None) };
     let handed = Handed { attached: attached.clone(), undo };
@@ -37,16 +38,8 @@ pub(super) fn enter_each<'a>(
 }
 
 /// Undoes all, last first, and returns the first error.
-fn undo_all(handed: Vec<Handed>) -> Result<()> {
+pub(super) fn undo_all(handed: Vec<Handed>) -> Result<()> {
     handed.into_iter().rev().map(|handed| handed.undo.run()).fold(Ok(()), Result::and)
-}
-
-/// As `undo_all`, with the device current if that can be had, and without if not.
-pub(super) fn take_back(device: &DeviceState, mut handed: Vec<Handed>) -> Result<()> {
-    if handed.is_empty() {
-        return Ok(());
-    }
-    device.while_current(0, || undo_all(std::mem::take(&mut handed))).and(undo_all(handed))
 }
 
 /// Sets `stream` in each of `frameworks`, or in none, and returns the numbers of those it reached.

@@ -25,11 +25,17 @@ pub enum Left {
 ///
 /// Their code may call onestream. It can open and close scopes of its own, but the entries that are there now
 /// keep their positions: one that it leaves is posted, and ends after `body`.
+#[inline]
 pub(super) fn change<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = thread::with(|thread| thread.change_in_progress.replace(thread.scopes.height()));
     let result = contain(body);
-    thread::with(|thread| thread.change_in_progress = outer);
-    after_change();
+    let needs_notice = thread::with(|thread| {
+        thread.change_in_progress = outer;
+        thread.needs_notice()
+    });
+    if needs_notice {
+        after_change();
+    }
     result
 }
 
@@ -141,15 +147,16 @@ fn too_deep() -> Error {
 #[inline]
 pub(crate) fn leave(token: u64) -> Result<()> {
     // Nearly every scope is the innermost one, and has only a device to put back.
-    let plain = thread::with(|thread| {
-        let top = thread.scopes.top()?;
+    let take = |top: &mut Entry| {
         let (device, saved_device) = top.device.zip(top.saved_device)?;
-        if top.token != token || !top.handed.is_empty() || thread.change_in_progress.is_some() {
-            return None;
-        }
-        Some((device, saved_device, thread.scopes.pop()?.choice, thread.needs_notice()))
+        (top.token == token && top.handed.capacity() == 0)
+            .then(|| (device, saved_device, std::mem::replace(&mut top.choice, Choice::None)))
+    };
+    let plain = thread::with(|thread| match thread.change_in_progress {
+        None => Some((thread.scopes.pop_quickly(take)?, thread.needs_notice())),
+        Some(_) => None,
     });
-    let Some((device, saved_device, _dropped_last, needs_notice)) = plain else { return leave_any(token) };
+    let Some(((device, saved_device, _dropped_last), needs_notice)) = plain else { return leave_any(token) };
     let restored = restore_device(device, saved_device);
     if needs_notice {
         after_change();
@@ -159,6 +166,13 @@ pub(crate) fn leave(token: u64) -> Result<()> {
 
 #[inline(never)]
 fn leave_any(token: u64) -> Result<()> {
+    let innermost = thread::with(|thread| {
+        let is_own = |top: &Entry| top.scope_token() == Some(token) && thread.change_in_progress.is_none();
+        thread.scopes.top().is_some_and(is_own).then(|| thread.scopes.pop())?
+    });
+    if let Some(mut entry) = innermost {
+        return change(|| undo(&mut entry));
+    }
     let can_end_now = thread::with(|thread| {
         let position = thread.scopes.find(Key::Token(token));
         position.is_some_and(|position| thread.change_in_progress.is_none_or(|height| position >= height))
@@ -230,8 +244,14 @@ fn undo_beneath(device: &'static DeviceState, entry: &mut Entry, later: usize) -
 /// Puts back what `entry` replaced.
 pub(super) fn undo(entry: &mut Entry) -> Result<()> {
     let Some(device) = entry.device else { return Ok(()) };
-    let taken_back = handover::take_back(device, std::mem::take(&mut entry.handed));
-    taken_back.and(entry.saved_device.take().map_or(Ok(()), |saved| restore_device(device, saved)))
+    let (handed, mut saved) = (std::mem::take(&mut entry.handed), entry.saved_device.take());
+    let mut outcome = Ok(());
+    if !handed.is_empty() {
+        // Frameworks want the device current. If that fails, they are put back all the same.
+        let switched = switch_to(device, None).map(|before| _ = saved.get_or_insert(before));
+        outcome = switched.and(handover::undo_all(handed));
+    }
+    outcome.and(saved.map_or(Ok(()), |saved| restore_device(device, saved)))
 }
 
 /// Ends this thread's innermost scope that was labelled with `object`.

@@ -3,6 +3,7 @@
 //! Removing from the middle leaves a gap, so that other entries keep their positions. The first and the last
 //! slot of a gap hold its length, which lets a walk in either direction jump over it. The keys are indexed
 //! only when a search gets past the top, so pushing and popping pay nothing for that.
+#![allow(unsafe_code)]
 
 use std::collections::BTreeSet;
 
@@ -45,7 +46,12 @@ impl<T: Keyed> Stack<T> {
     /// Builds the entry where it will lie. `Vec::push` would copy it there, which stalls on the fresh stores.
     #[inline(always)]
     pub fn push_with(&mut self, entry: impl FnOnce() -> T) {
-        self.slots.extend(std::iter::once_with(|| Slot::Filled(entry())));
+        self.slots.reserve(1);
+        // SAFETY: there is room for one more, and it is written before it is counted.
+        unsafe {
+            self.slots.as_mut_ptr().add(self.slots.len()).write(Slot::Filled(entry()));
+            self.slots.set_len(self.slots.len() + 1);
+        }
     }
 
     #[inline]
@@ -62,7 +68,17 @@ impl<T: Keyed> Stack<T> {
         if let Slot::Filled(entry) = self.slots.get_mut(position)? { Some(entry) } else { None }
     }
 
+    /// Pops the top without copying or dropping it, if `take` gets out of it all that needs a drop. It gives
+    /// up, as `take` may, where there is more to do than that.
     #[inline(always)]
+    pub fn pop_quickly<Taken>(&mut self, take: impl FnOnce(&mut T) -> Option<Taken>) -> Option<Taken> {
+        let Slot::Filled(top) = self.slots.last_mut().filter(|_| self.gap_slots | self.indexed == 0)? else {
+            return None;
+        };
+        take(top).inspect(|_| std::mem::forget(self.slots.pop()))
+    }
+
+    #[inline]
     pub fn pop(&mut self) -> Option<T> {
         if self.gap_slots | self.indexed != 0 {
             return self.remove(self.slots.len().checked_sub(1)?);
@@ -171,6 +187,10 @@ mod tests {
                 0..4 if model.len() < 40 => (stack.push_with(|| fresh), model.push(fresh)).0,
                 4 => assert_eq!(stack.pop(), model.pop()),
                 5 => stack.compact(),
+                6 => stack
+                    .pop_quickly(|top| Some(*top))
+                    .into_iter()
+                    .for_each(|top| assert_eq!(model.pop(), Some(top))),
                 _ if model.is_empty() => assert_eq!(stack.find(fresh), None),
                 _ => {
                     let index = random.usize(..model.len());

@@ -57,6 +57,7 @@ impl Stream {
 
     /// Keeps the raw handle valid for good, for a library that holds it without a reference. For a stream
     /// that was adopted without an owner, that is the adopter's duty.
+    #[inline]
     pub fn make_immortal(&self) -> Result<()> {
         self.device().gate().check_not_inherited("keep")?;
         match &self.listed().origin {
