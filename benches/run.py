@@ -50,7 +50,9 @@ def measure(folder: Path) -> Figures:
     output("c++", "-std=c++17", "-O2", "-shared", "-fPIC", ROOT / "benches/peers.cc", *ours, *torch, "-o", peers)
     os.environ.update(ONESTREAM_BENCH_PEERS=str(peers), ONESTREAM_BENCH_CUDA_ASYNC=str(ROOT / "bin/cuda_async.so"))
     lines = output(ROOT / "bin/peers") + output(sys.executable, ROOT / "benches/python_peers.py")
-    joined = output("env", f"LD_LIBRARY_PATH={prefix}/lib:{os.getenv('LD_LIBRARY_PATH', '')}", ROOT / "bin/peers", "joined")
+    joined = output(
+        "env", f"LD_LIBRARY_PATH={prefix}/lib:{os.getenv('LD_LIBRARY_PATH', '')}", ROOT / "bin/peers", "joined"
+    )
     peers.unlink()
     figures: Figures = {}
     for row in map(json.loads, lines.splitlines()):

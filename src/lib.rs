@@ -102,7 +102,7 @@ pub mod __front {
     pub use crate::api::done::{check_started, observe};
     pub use crate::api::root::set_for_thread;
     pub use crate::api::scope::{enter, innermost, leave, leave_labelled, warn};
-    pub use crate::api::stream::{make_immortal, owner};
+    pub use crate::api::stream::{capabilities, is_only_handle, make_immortal, owner};
     pub use crate::api::task::Frame;
     pub use crate::error::contain;
     pub use crate::link::election::{table, table_in_use};

@@ -3,10 +3,11 @@
 Importing this loads no driver and no framework.
 """
 
-import atexit as _atexit
 import os as _os
+import typing as _typing
 
-from . import _frameworks, _native
+# The native module calls into several of these, and imports none itself.
+from . import _awaiting, _callbacks, _frameworks, _lifetime, _native, _overlap  # noqa: F401
 from ._errors import (
     CaptureError,
     DriverError,
@@ -19,6 +20,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._frameworks import Holding, Status, attach, detach, register, status
+from ._isolation import carry
 from ._native import (
     Event,
     Graph,
@@ -38,7 +40,9 @@ from ._native import (
     synchronize,
 )
 from ._scopes import device, stream
-from ._tasks import isolate_tasks
+
+if _typing.TYPE_CHECKING:
+    import asyncio
 
 __version__: str = _native.__version__
 
@@ -58,6 +62,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "attach",
+    "carry",
     "clear_stream",
     "current_device",
     "current_stream",
@@ -94,6 +99,16 @@ def current_device(backend: str | None = None) -> int:
     return int(get_device(backend).partition(":")[2])
 
 
+def isolate_tasks(loop: "asyncio.AbstractEventLoop | None" = None) -> None:
+    """Gives every task of a loop its own scopes from now on, so that `with stream:` may span awaits.
+
+    A new task, and `asyncio.to_thread`, start on the streams that are current where they are made.
+    """
+    from ._loops import isolate
+
+    isolate(loop)
+
+
 def get_include(*, c10: bool = False) -> str:
     """The folder of onestream.h, or with c10=True that of the c10 headers, which need both."""
     include = _os.path.join(_os.path.dirname(__file__), "include")
@@ -105,5 +120,6 @@ def get_library() -> str:
     return _native.__file__
 
 
-_atexit.register(_native.close)
+_lifetime.watch()
+_overlap.watch_schedulers()
 _frameworks.attach_automatically()

@@ -1,13 +1,17 @@
 """How to read and set the current stream of each framework that is reached through Python."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ._errors import from_native
 from ._foreign import as_stream, gpu_backend, paddle_streams
 from ._native import Stream
 
-Undo = Callable[[], object]
+Action = Callable[[], object] | None
+Steps = tuple[tuple[Action, Action], ...]
+"""How to enter a stream: pairs of an action and its undoing. Making them changes nothing. Native code runs them, and
+repeats one that is interrupted, so each must be either repeatable or native code itself."""
 
 
 class CuPy:
@@ -16,6 +20,9 @@ class CuPy:
     def __init__(self, cupy: Any) -> None:
         self._cuda = cupy.cuda
         self._has_protocol = hasattr(cupy.cuda.Stream, "from_external") and gpu_backend("cupy") == "cuda"
+        # CuPy's own, also once `_cupy_blocks` has wrapped them.
+        methods = cupy.cuda.Stream.__enter__, cupy.cuda.Stream.__exit__
+        self._push, self._pop = (getattr(method, "__wrapped__", method) for method in methods)
 
     def owner(self, index: int) -> Any:
         return self._cuda.get_current_stream(index)
@@ -35,20 +42,10 @@ class CuPy:
     def set(self, stream: Stream) -> None:
         self._wrap(stream).use()
 
-    def enter(self, stream: Stream) -> Undo:
+    def steps(self, stream: Stream) -> Steps:
         # CuPy's own `with` returns to the top of its stack, not to what `use` set, so both are kept right.
         before, wrapper = self.owner(stream.device_index), self._wrap(stream)
-        wrapper.__enter__()
-
-        def undo() -> None:
-            if self._cuda.runtime.getDevice() == stream.device_index:
-                wrapper.__exit__(None, None, None)
-                before.use()
-            else:
-                with self._cuda.Device(stream.device_index):
-                    undo()
-
-        return undo
+        return (None, before.use), (partial(self._push, wrapper), partial(self._pop, wrapper, None, None, None))
 
 
 class Paddle:
@@ -65,7 +62,7 @@ class Paddle:
     def current(self, index: int) -> int:
         return _paddle_handle(self._device.current_stream(f"{self._place}:{index}"))
 
-    def set(self, stream: Stream) -> Any:
+    def _wrap(self, stream: Stream) -> Any:
         theirs = paddle_streams.get((stream.device, stream.raw_stream))
         if theirs is None and self._place == "gpu":
             theirs = self._device.get_stream_from_external(stream.raw_stream, f"gpu:{stream.device_index}")
@@ -75,11 +72,14 @@ class Paddle:
                 f"Paddle is attached and cannot adopt a stream of {stream.device}: make it with "
                 "onestream.Stream.from_external(paddle.device.Stream()), or call onestream.detach('paddle')",
             )
-        return self._device.set_stream(theirs)
+        return theirs
 
-    def enter(self, stream: Stream) -> Undo:
-        before = self.set(stream)
-        return lambda: self._device.set_stream(before)
+    def set(self, stream: Stream) -> None:
+        self._device.set_stream(self._wrap(stream))
+
+    def steps(self, stream: Stream) -> Steps:
+        before, theirs = self._device.current_stream(f"{self._place}:{stream.device_index}"), self._wrap(stream)
+        return (None, partial(self._device.set_stream, before)), (partial(self._device.set_stream, theirs), None)
 
 
 def _paddle_handle(stream: Any) -> int:
@@ -103,7 +103,6 @@ class Registered:
     def set(self, stream: Stream) -> None:
         self._setter(stream)
 
-    def enter(self, stream: Stream) -> Undo:
+    def steps(self, stream: Stream) -> Steps:
         before = Stream.from_external(self.owner(stream.device_index) or 0, stream.device)
-        self._setter(stream)
-        return lambda: self._setter(before)
+        return (None, partial(self._setter, before)), (partial(self._setter, stream), None)

@@ -1,6 +1,7 @@
 """Exceptions and warnings."""
 
-import warnings
+import functools
+from collections.abc import Callable
 
 
 class Error(Exception):
@@ -78,14 +79,19 @@ def log(message: str) -> None:
     logging.getLogger("onestream").warning("%s", message)
 
 
-def warn_interleaved() -> None:
-    message = (
-        "this `with` interleaves with another task's or generator's on the same thread, so each can see the other's "
-        "stream: use `await stream.run(coro)`, or call onestream.isolate_tasks()"
-    )
-    warnings.warn(message, ScopeWarning, stacklevel=2)
+_ATOMS = (str, bytes, int, float, bool, type(None))
 
 
-def warn_not_entered() -> None:
-    message = "this `with` is not open on this thread: leave it on the thread, and in the task, that entered it"
-    warnings.warn(message, ScopeWarning, stacklevel=2)
+def describe(error: BaseException) -> tuple[str, Callable[[], BaseException]]:
+    """An exception's text, and a way to make another of its class that holds none of the objects that it holds."""
+    try:
+        text = str(error)
+    except Exception:
+        text = "its text cannot be shown"
+    arguments = error.args if all(type(argument) in _ATOMS for argument in error.args) else (text,)
+    return f"{type(error).__name__}: {text}", functools.partial(_remake, type(error), arguments)
+
+
+def _remake(kind: type[BaseException], arguments: tuple[object, ...]) -> BaseException:
+    # Its own `__init__` may want other arguments than those that it passed on.
+    return kind.__new__(kind, *arguments)

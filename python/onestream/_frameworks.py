@@ -1,5 +1,6 @@
 """Attaching frameworks, and showing what each holds."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -7,11 +8,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _adapters, _imports, _native
-from ._errors import UnavailableError, from_native
+from . import _adapters, _cupy_blocks, _imports, _native
+from ._errors import Error, UnavailableError, from_native
 from ._foreign import gpu_backend
 
 _VARIABLE = "ONESTREAM_FRAMEWORKS"
+_uses_frames = False
+_unprepared: dict[str, Any] = {}
+"""The attached modules with a stream per thread that `prepare_for_frames` has yet to see."""
 
 
 def _attach_torch(_: Any) -> None:
@@ -48,12 +52,17 @@ def attach(name: str) -> None:
     if (module := sys.modules.get(name)) is None:
         raise from_native("Unavailable", f"{name} is not imported: import it first")
     _KNOWN[name](module)
+    if name != "paddle":
+        _unprepared[name] = module
+    if _uses_frames:
+        prepare_for_frames()
 
 
 def detach(name: str) -> bool:
     """Stops following and setting a framework, even one that is imported later. Says whether it was attached."""
     if name in _KNOWN:
         _imports.cancel(name)
+        _unprepared.pop(name, None)
     return _native.detach(name)
 
 
@@ -72,8 +81,9 @@ def _attach_if_it_has_streams(name: str) -> None:
     try:
         attach(name)
     except UnavailableError as error:
-        torch = sys.modules["torch"] if name == "torch" else None
-        if torch is not None and (torch.version.cuda or torch.version.hip):
+        # A module of that name need not be PyTorch: it can be a stub, or an empty folder.
+        version = getattr(sys.modules["torch"], "version", None) if name == "torch" else None
+        if isinstance(getattr(version, "cuda", None) or getattr(version, "hip", None), str):
             warnings.warn(f"onestream cannot follow torch: {error}", RuntimeWarning, stacklevel=2)
     except Exception as error:
         # This runs inside someone else's import, which must not fail.
@@ -81,10 +91,17 @@ def _attach_if_it_has_streams(name: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _watch_tasks() -> None:
-    import asyncio
-
-    _native.watch_tasks(asyncio._get_running_loop, asyncio.current_task)
+def prepare_for_frames() -> None:
+    """Lets frames keep the stream that a task chooses through PyTorch's or CuPy's own `with`."""
+    global _uses_frames
+    _uses_frames = True
+    while _unprepared:
+        name, module = _unprepared.popitem()
+        # A frame looks only at the backends that are open. Without a GPU there is nothing to look at.
+        with contextlib.suppress(Error):
+            _native.device_count(gpu_backend(name))
+        if name == "cupy":
+            _cupy_blocks.install(module.cuda)
 
 
 def attach_automatically() -> None:
@@ -96,7 +113,6 @@ def attach_automatically() -> None:
         )
     for name in names:
         _imports.when_imported(name, functools.partial(_attach_if_it_has_streams, name))
-    _imports.when_imported("asyncio", _watch_tasks)
 
 
 class Holding(NamedTuple):

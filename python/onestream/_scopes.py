@@ -1,12 +1,22 @@
 """Context managers beside `with stream:` itself."""
 
 import contextlib
+import opcode
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from . import _native
 from ._foreign import as_stream
 from ._native import Graph, Stream
+
+
+def is_about_to_enter() -> bool:
+    """Whether the caller looks `__exit__` up for a scope that it enters next, and not for one that is open."""
+    caller = sys._getframe().f_back
+    if caller is None or caller.f_code.co_name.endswith("enter_context"):
+        return True
+    return opcode.opname[caller.f_code.co_code[caller.f_lasti]] in ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL")
 
 
 def stream(stream: Any) -> contextlib.AbstractContextManager[Stream | None]:
@@ -19,14 +29,13 @@ class device:
 
     def __init__(self, device: Any) -> None:
         self._device = None if device is None else _native.resolve_device(device)
+        self._label = 0 if device is None else id(self)
 
     def __enter__(self) -> None:
         if self._device is not None:
-            _native.enter_device(self._device, id(self))
+            _native.enter_device(self._device, self._label)
 
-    def __exit__(self, *_: object) -> None:
-        if self._device is not None:
-            _native.leave_device(id(self))
+    __exit__ = _native.ExitDescriptor()
 
 
 @contextlib.contextmanager

@@ -1,8 +1,11 @@
-//! Calling Python code from native frames, which must never be unwound by the interpreter.
+//! Running Python code from native frames, which must never be unwound by the interpreter.
 #![allow(unsafe_code)]
 
-use pyo3::ffi::{PyObject, PyObject_CallObject};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 
 /// Python before 3.14 ends a thread that wants the GIL during exit by unwinding it, which would abort the
@@ -17,22 +20,66 @@ impl Drop for StopUnwinding {
     }
 }
 
+/// Calls a function of Python's that may run Python code, and so may end this thread.
+macro_rules! call_unwinding {
+    ($function:ident($($argument:ident: $type:ty),*) -> $output:ty) => {{
+        type Unwinding = unsafe extern "C-unwind" fn($($type),*) -> $output;
+        let function = std::mem::transmute::<*const (), Unwinding>(ffi::$function as *const ());
+        let stop = StopUnwinding;
+        // Hidden from the optimizer, which would trust PyO3's declaration and remove `stop`.
+        let result = std::hint::black_box(function)($($argument),*);
+        std::mem::forget(stop);
+        result
+    }};
+}
+
+static CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the interpreter is about to end, so that no other thread may start to use it.
+pub fn is_closed() -> bool {
+    CLOSED.load(Ordering::Acquire)
+}
+
+#[pyfunction]
+pub fn close() {
+    CLOSED.store(true, Ordering::Release);
+}
+
+/// Runs `body` with the GIL on one of onestream's own threads, unless the interpreter is about to end.
+pub fn with_gil<T>(body: impl FnOnce(Python<'_>) -> T) -> Option<T> {
+    if is_closed() {
+        return None;
+    }
+    // SAFETY: the interpreter is running, and the release matches. That drops the thread's `threading.local`
+    // values, which is why it is not left to PyO3.
+    unsafe {
+        let state = ffi::PyGILState_Ensure();
+        let result = Python::try_attach(body);
+        call_unwinding!(PyGILState_Release(state: ffi::PyGILState_STATE) -> ());
+        result
+    }
+}
+
+/// Drops an object that may be a user's. Its `__del__` can release the GIL, and so can closing a file.
+pub fn discard(object: Bound<'_, PyAny>) {
+    let object = object.into_ptr();
+    // SAFETY: this thread holds the GIL, and gives up its reference.
+    unsafe { call_unwinding!(Py_DecRef(object: *mut PyObject) -> ()) }
+}
+
 pub fn call<'py>(
     function: &Bound<'py, PyAny>,
     arguments: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error: Into<PyErr>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    type Unwinding = unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject) -> *mut PyObject;
-    let arguments = arguments.into_pyobject(function.py()).map_err(Into::into)?;
-    let stop = StopUnwinding;
-    // SAFETY: the types differ only in that the second may unwind; this thread holds the GIL and both objects.
+    let (py, tuple) = (function.py(), arguments.into_pyobject(function.py()).map_err(Into::into)?);
+    let (function, arguments) = (function.as_ptr(), tuple.as_ptr());
+    // SAFETY: this thread holds the GIL and both objects, and the result is a new reference or null.
     let result = unsafe {
-        let call = std::mem::transmute::<*const (), Unwinding>(PyObject_CallObject as *const ());
-        // Hidden from the optimizer, which would trust PyO3's declaration and remove `stop`.
-        std::hint::black_box(call)(function.as_ptr(), arguments.as_ptr())
+        let result = call_unwinding!(PyObject_CallObject(function: *mut PyObject, arguments: *mut PyObject) -> *mut PyObject);
+        Bound::from_owned_ptr_or_err(py, result)
     };
-    std::mem::forget(stop);
-    // SAFETY: the result is a new reference or null.
-    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
+    discard(tuple.into_any());
+    result
 }
 
 pub fn call_method<'py>(
@@ -43,6 +90,11 @@ pub fn call_method<'py>(
     call(&object.bind(name.py()).getattr(name)?, arguments)
 }
 
+pub fn package(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+    static PACKAGE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    PACKAGE.get_or_try_init(py, || py.import("onestream").map(Bound::unbind)).map(|package| package.bind(py))
+}
+
 /// Calls a function of one of the package's Python modules.
 pub fn call_python<'py>(
     py: Python<'py>,
@@ -50,5 +102,6 @@ pub fn call_python<'py>(
     function: &str,
     arguments: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error: Into<PyErr>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    call(&py.import(format!("onestream.{module}"))?.getattr(function)?, arguments)
+    // Nothing is imported for this: the collector can call onestream in the middle of an import, or during exit.
+    call(&package(py)?.getattr(module)?.getattr(function)?, arguments)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use onestream::__front::{Label, OpenBackend, OpenDevice};
+use onestream::__front::{OpenBackend, OpenDevice};
 use onestream::{Device, ErrorKind};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyString};
@@ -31,7 +31,13 @@ fn choose_backend() -> onestream::Result<OpenBackend> {
     let named = std::env::var_os("ONESTREAM_BACKEND").filter(|name| !name.is_empty());
     let named = named.map(|name| {
         OpenBackend::open(&name.to_string_lossy()).map_err(|error| {
-            onestream::Error::new(error.kind(), format!("ONESTREAM_BACKEND is {name:?}: {error}"))
+            let reason = match name.to_string_lossy().split_once(':') {
+                Some((backend, _)) => {
+                    format!("name only the backend, {backend:?}, and choose the device with set_device")
+                }
+                None => error.to_string(),
+            };
+            onestream::Error::new(error.kind(), format!("ONESTREAM_BACKEND is {name:?}: {reason}"))
         })
     });
     match named.transpose()?.or_else(OpenBackend::first_accelerator) {
@@ -93,11 +99,6 @@ pub fn set_device(py: Python<'_>, device: &Bound<'_, PyAny>) -> PyResult<()> {
     py.detach(|| device.make_current()).raise()
 }
 
-#[pyfunction]
-pub fn enter_device(py: Python<'_>, device: Argument, label: usize) -> PyResult<()> {
-    resolve(py, device)?.enter_labelled(Label { object: label, task: 0 }).map(drop).raise()
-}
-
 /// How many devices a backend has, or the default one.
 #[pyfunction]
 #[pyo3(signature = (backend=None))]
@@ -111,6 +112,7 @@ pub fn device_count(py: Python<'_>, backend: Argument) -> PyResult<usize> {
 pub fn synchronize(py: Python<'_>, device: Argument) -> PyResult<()> {
     let device = resolve(py, device)?;
     device.check_not_capturing().raise()?;
+    crate::work::wait_for_pending(py, device.name())?;
     waits::interruptible(py, move || device.synchronize())
 }
 

@@ -1,38 +1,13 @@
-//! Errors as exceptions, and exceptions on their way through native code.
-
-use std::error::Error as _;
-use std::fmt;
+//! Errors as exceptions.
 
 use onestream::{Error, ErrorKind};
 use pyo3::prelude::*;
 
-/// Printing it needs no GIL, unlike a `PyErr`.
-struct Raised(PyErr);
-
-impl fmt::Display for Raised {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Python exception")
-    }
-}
-
-impl fmt::Debug for Raised {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for Raised {}
-
-/// An error that is `exception` again, traceback and all, when it comes back to Python.
-pub fn carry(py: Python<'_>, kind: ErrorKind, exception: PyErr) -> Error {
-    Error::new(kind, exception.to_string()).with_source(Raised(exception.clone_ref(py)))
-}
-
 #[cold]
 pub fn exception(error: Error) -> PyErr {
     Python::attach(|py| {
-        if let Some(Raised(original)) = error.source().and_then(|source| source.downcast_ref()) {
-            return original.clone_ref(py);
+        if let Some(original) = crate::failures::exception_in(py, &error) {
+            return original;
         }
         let details = (
             format!("{:?}", error.kind()),

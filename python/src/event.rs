@@ -2,10 +2,10 @@
 
 use pyo3::prelude::*;
 
+use crate::awaiting::Done;
 use crate::devices::{self, Argument};
 use crate::errors::Raise;
 use crate::stream::{Stream, any_stream, refuse_pickle};
-use crate::tasks::Done;
 use crate::waits;
 
 /// A point in a stream's work. It takes its device from its first record, and is complete until then.

@@ -1,37 +1,85 @@
 //! Frameworks that are reached through Python, and so only on a thread that already holds the GIL.
+//!
+//! An adapter changes its framework in *steps*, each a pair of functions: one that does, and one that undoes.
+//! They are run from here, where no signal can strike between two of them.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
 
-use onestream::__front::{self as front, Framework, Owner, Traits};
+use onestream::__front::{self as front, Framework, Label, OpenDevice, Owner, Traits};
 use onestream::backend::HostWork;
 use onestream::{Device, ErrorKind, Result};
-use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+use pyo3::{IntoPyObjectExt, intern};
 
-use crate::calls::{call, call_method};
+use crate::calls::{call, call_method, discard};
 use crate::devices::{self, Argument};
-use crate::errors::{Raise, carry};
+use crate::errors::Raise;
+use crate::failures;
+use crate::held::Held;
+use crate::interrupts::despite_interrupts;
 use crate::stream::Stream;
 
 thread_local! {
-    /// What scopes that ended without the GIL could not put back, oldest first.
-    static OWED: RefCell<Vec<Py<PyAny>>> = const { RefCell::new(Vec::new()) };
+    /// The steps of scopes that ended without the GIL, which are still to be undone. Oldest first.
+    static OWED: RefCell<Vec<(Device, Held)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs `body` if this thread holds the GIL, after what it owes.
 fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Option<T>> {
     let run = |py: Python<'_>| {
+        let pay = |(device, steps): &(Device, Held)| {
+            let token = OpenDevice::open(*device).and_then(|device| device.enter_labelled(Label::default()));
+            undo(steps.bind(py).cast()?).and(token.and_then(front::leave).raise())
+        };
         let owed = OWED.try_with(RefCell::take).unwrap_or_default();
-        let result =
-            owed.iter().try_for_each(|undo| call(undo.bind(py), ()).map(drop)).and_then(|()| body(py));
-        result.map_err(|raised| carry(py, ErrorKind::Framework, raised))
+        let result = owed.iter().try_for_each(pay).and_then(|()| body(py));
+        result.map_err(|raised| failures::carry(py, ErrorKind::Framework, raised, None))
     };
     front::holds_gil().then(|| Python::try_attach(run)).flatten().transpose()
 }
 
+/// Runs the function at `side` of a step, if it has one.
+fn run(step: &Bound<'_, PyAny>, side: usize) -> PyResult<()> {
+    let function = step.cast::<PyTuple>()?.get_item(side)?;
+    if function.is_none() {
+        Ok(())
+    } else {
+        despite_interrupts(step.py(), || call(&function, ())).map(discard)
+    }
+}
+
+/// Does all steps, or none.
+fn take(steps: &Bound<'_, PyTuple>) -> PyResult<()> {
+    let take_one =
+        |(index, step)| run(&step, 0).or_else(|refusal| undo(&steps.get_slice(0, index)).and(Err(refusal)));
+    steps.iter().enumerate().try_for_each(take_one)
+}
+
+/// Undoes all steps, last first. One that fails is tried again, since a signal's handler can raise anything.
+fn undo(steps: &Bound<'_, PyTuple>) -> PyResult<()> {
+    steps
+        .iter()
+        .rev()
+        .map(|step| run(&step, 1).inspect_err(|_| drop(run(&step, 1))))
+        .fold(Ok(()), Result::and)
+}
+
 /// An adapter from `onestream._adapters`.
-struct Adapter(Py<PyAny>, Traits);
+struct Adapter(Held, Traits);
+
+impl Adapter {
+    /// Calls a method that may be called again if it is interrupted.
+    fn ask<'py>(
+        &self,
+        method: &Bound<'py, PyString>,
+        argument: impl IntoPyObject<'py>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let argument = argument.into_bound_py_any(method.py())?;
+        despite_interrupts(method.py(), || call_method(self.0.object(), method, (&argument,)))
+    }
+}
 
 // SAFETY: each adapter's `owner` is the object whose handle `current` gives.
 unsafe impl Framework<onestream::Stream> for Adapter {
@@ -40,33 +88,33 @@ unsafe impl Framework<onestream::Stream> for Adapter {
     }
 
     fn current(&self, device: Device) -> Result<Option<usize>> {
-        if_reachable(|py| call_method(&self.0, intern!(py, "current"), (device.index(),))?.extract())
+        if_reachable(|py| self.ask(intern!(py, "current"), device.index())?.extract())
     }
 
     fn owner(&self, device: Device) -> Result<Option<Owner>> {
         if_reachable(|py| {
-            Ok(Box::new(call_method(&self.0, intern!(py, "owner"), (device.index(),))?.unbind()) as Owner)
+            Ok(Box::new(Held::new(self.ask(intern!(py, "owner"), device.index())?.unbind())) as Owner)
         })
     }
 
     fn set(&self, stream: onestream::Stream) -> Result<bool> {
-        if_reachable(|py| call_method(&self.0, intern!(py, "set"), (Stream(stream),)).map(drop))
-            .map(|set| set.is_some())
+        if_reachable(|py| self.ask(intern!(py, "set"), Stream(stream)).map(discard)).map(|set| set.is_some())
     }
 
     fn enter(&self, stream: onestream::Stream) -> Result<Option<HostWork>> {
-        let Some(undo) = if_reachable(|py| {
-            call_method(&self.0, intern!(py, "enter"), (Stream(stream),)).map(Bound::unbind)
-        })?
-        else {
-            return Ok(None);
-        };
-        Ok(Some(HostWork::new(move || {
-            if if_reachable(|py| call(undo.bind(py), ()).map(drop))?.is_none() {
-                let _ = OWED.try_with(|owed| owed.borrow_mut().push(undo));
-            }
-            Ok(())
-        })))
+        let device = stream.device();
+        let taken = if_reachable(|py| {
+            let steps = Held::new(self.ask(intern!(py, "steps"), Stream(stream))?.unbind());
+            take(steps.bind(py).cast()?).map(|()| steps)
+        })?;
+        Ok(taken.map(|steps| {
+            HostWork::new(move || {
+                if if_reachable(|py| undo(steps.bind(py).cast()?))?.is_none() {
+                    let _ = OWED.try_with(|owed| owed.borrow_mut().push((device, steps)));
+                }
+                Ok(())
+            })
+        }))
     }
 }
 
@@ -77,7 +125,7 @@ pub fn attach_adapter(name: &str, backend: &str, adapter: &Bound<'_, PyAny>) -> 
         process_wide: adapter.getattr("process_wide")?.extract()?,
         holds_reference: adapter.getattr("holds_reference")?.extract()?,
     };
-    onestream::frameworks::attach(name, backend, Adapter(adapter.clone().unbind(), traits)).raise()
+    onestream::frameworks::attach(name, backend, Adapter(Held::new(adapter.clone().unbind()), traits)).raise()
 }
 
 #[pyfunction]

@@ -1,15 +1,24 @@
 //! `onestream._native`. It also exports libonestream's C functions, so C++ can link against the wheel.
 
+mod awaiting;
 mod calls;
+mod current;
 mod devices;
 mod errors;
 mod event;
+mod failures;
+mod fastcall;
+mod frames;
 mod frameworks;
+mod graph;
+mod held;
+mod interrupts;
 mod logging;
-mod scopes;
+mod main_thread;
 mod stream;
 mod tasks;
 mod waits;
+mod with_blocks;
 mod work;
 
 // Only its exported symbols are wanted.
@@ -23,30 +32,38 @@ mod _native {
     use pyo3::types::PyCapsule;
 
     #[pymodule_export]
+    use crate::awaiting::{Done, Notifier};
+    #[pymodule_export]
+    use crate::calls::close;
+    #[pymodule_export]
+    use crate::current::{clear_stream, current_stream, default_stream, set_process_stream, set_stream};
+    #[pymodule_export]
     use crate::devices::{
-        backends, device_count, enter_device, get_device, load_plugin, mem_get_info, min_chunk_size,
-        priority_range, resolve_device, set_device, synchronize,
+        backends, device_count, get_device, load_plugin, mem_get_info, min_chunk_size, priority_range,
+        resolve_device, set_device, synchronize,
     };
     use crate::errors::Raise;
     #[pymodule_export]
     use crate::event::Event;
     #[pymodule_export]
+    use crate::frames::{Frame, running_frame};
+    #[pymodule_export]
     use crate::frameworks::{attach_adapter, attach_pytorch, detach, holdings};
     #[pymodule_export]
-    use crate::scopes::{
-        clear_stream, current_stream, default_stream, innermost_stream, leave_device, set_process_stream,
-        set_stream, watch_tasks,
-    };
+    use crate::graph::Graph;
+    #[pymodule_export]
+    use crate::main_thread::set_main_thread;
     #[pymodule_export]
     use crate::stream::{Stream, adopt};
     #[pymodule_export]
-    use crate::tasks::{Done, Frame, Graph, Notifier};
+    use crate::tasks::{watch_asyncio, watch_scheduler};
     #[pymodule_export]
-    use crate::work::close;
+    use crate::with_blocks::{ExitDescriptor, enter_device};
 
     #[pymodule_init]
     #[allow(unsafe_code)]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::calls::package(module.py())?;
         crate::logging::start();
         let table = onestream::__front::table().raise()?.cast_mut();
         // SAFETY: the table and the name are static, and the result is a new reference or null.

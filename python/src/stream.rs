@@ -2,18 +2,21 @@
 
 use std::borrow::Cow;
 
-use onestream::ErrorKind;
+use onestream::{__front as front, ErrorKind};
 use pyo3::exceptions::{PyAttributeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
 
+use crate::awaiting::Done;
 use crate::calls::call_python;
 use crate::devices::{self, Argument};
 use crate::errors::{Raise, fail};
 use crate::event::Event;
-use crate::tasks::Done;
-use crate::{scopes, waits, work};
+use crate::held::Held;
+use crate::with_blocks::{self, ExitDescriptor};
+use crate::{failures, waits, work};
 
 /// A queue of work on one device. `with stream:` makes it current, for native code and attached frameworks too.
 ///
@@ -21,6 +24,13 @@ use crate::{scopes, waits, work};
 /// stream synchronizes with the default stream.
 #[pyclass(frozen, weakref, module = "onestream")]
 pub struct Stream(pub onestream::Stream);
+
+impl Drop for Stream {
+    #[inline]
+    fn drop(&mut self) {
+        failures::release_with(&self.0);
+    }
+}
 
 /// Our stream, or a foreign one adopted.
 #[inline]
@@ -44,7 +54,9 @@ pub fn refuse_pickle(what: &str) -> PyErr {
 pub fn adopt(py: Python<'_>, handle: usize, device: Argument, owner: Option<Py<PyAny>>) -> PyResult<Stream> {
     let (backend, index) = devices::parse(py, device)?;
     // SAFETY: the caller of `from_external` vouches for the handle, as with any address passed from Python.
-    unsafe { backend.adopt(index, handle, owner.map(|owner| Box::new(owner) as _)) }.map(Stream).raise()
+    unsafe { backend.adopt(index, handle, owner.map(|owner| Box::new(Held::new(owner)) as _)) }
+        .map(Stream)
+        .raise()
 }
 
 #[pymethods]
@@ -140,10 +152,7 @@ impl Stream {
     /// Waits for its work so far, for at most `timeout` seconds, and says whether that is done.
     #[pyo3(signature = (timeout=None))]
     fn synchronize(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
-        if timeout.is_none() && waits::can_query(self.0.device()) && self.query(py)? {
-            return Ok(true);
-        }
-        waits::wait(py, timeout, || self.0.done())
+        waits::for_stream(py, &self.0, timeout)
     }
 
     /// Makes its later work wait for the other stream's work so far. The host does not wait.
@@ -152,7 +161,7 @@ impl Stream {
         waits::order(
             stream.py(),
             &self.0,
-            Some(other.device()),
+            || Some(other.device()),
             || other.done(),
             || self.0.wait_stream(&other),
         )
@@ -160,7 +169,7 @@ impl Stream {
 
     /// Makes its later work wait for the event's latest record. The host does not wait.
     pub fn wait_event(&self, py: Python<'_>, event: &Event) -> PyResult<()> {
-        waits::order(py, &self.0, event.0.device(), || event.0.done(), || self.0.wait_event(&event.0))
+        waits::order(py, &self.0, || event.0.device(), || event.0.done(), || self.0.wait_event(&event.0))
     }
 
     /// Records `event`, or a new one, and returns it.
@@ -183,7 +192,8 @@ impl Stream {
 
     /// Runs `fn()` on a thread of onestream's once the work so far is done. The stream does not wait for it.
     fn add_done_callback(&self, py: Python<'_>, r#fn: &Bound<'_, PyAny>) -> PyResult<()> {
-        call_python(py, "_tasks", "call_when_done", (Done::new(py.detach(|| self.0.done()))?, r#fn)).map(drop)
+        call_python(py, "_callbacks", "call_when_done", (Done::new(py.detach(|| self.0.done()))?, r#fn))
+            .map(drop)
     }
 
     /// Whether its work now goes into a graph instead of running.
@@ -201,9 +211,10 @@ impl Stream {
         call_python(slf.py(), "_scopes", "fork_join", (slf,))
     }
 
-    /// `await stream.run(coro)` has this stream current whenever `coro` runs, and at no other time.
+    /// `await stream.run(coro)` has this stream current whenever `coro` runs, and at no other time. The tasks
+    /// and `asyncio.to_thread` calls that it starts inherit its stream.
     fn run<'py>(slf: &Bound<'py, Self>, coro: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        call_python(slf.py(), "_tasks", "Isolated", (coro, slf))
+        call_python(slf.py(), "_isolation", "run_on", (coro, slf))
     }
 
     fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -211,18 +222,21 @@ impl Stream {
     }
 
     fn __enter__(slf: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        scopes::enter(slf.py(), &slf.get().0).map(|()| slf)
+        with_blocks::enter_stream(slf.py(), &slf.get().0).map(|()| slf)
     }
 
-    #[pyo3(signature = (_kind, _value, _traceback, /))]
-    fn __exit__(
-        &self,
-        py: Python<'_>,
-        _kind: &Bound<'_, PyAny>,
-        _value: &Bound<'_, PyAny>,
-        _traceback: &Bound<'_, PyAny>,
-    ) -> PyResult<()> {
-        scopes::leave(py, scopes::label_of(&self.0))
+    #[classattr]
+    fn __exit__() -> ExitDescriptor {
+        ExitDescriptor
+    }
+
+    /// Shows the collector the objects that the engine holds for this stream alone.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        if !front::is_only_handle(&self.0) {
+            return Ok(());
+        }
+        visit.call(front::owner(&self.0).and_then(|owner| owner.downcast_ref()).map(Held::object))?;
+        failures::traverse(&self.0, &visit)
     }
 
     fn __eq__(&self, other: &Self) -> bool {

@@ -1,155 +1,50 @@
-//! The native parts of awaiting, of a stream per task, and of graphs.
+//! Which task is running on this thread: one of asyncio or trio, or a greenlet.
 
-use std::io::{Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, Wake, Waker};
+use std::cell::RefCell;
+use std::sync::OnceLock;
 
-use onestream::__front::{self as front, Recording};
-use onestream::ErrorKind;
 use pyo3::prelude::*;
 
-use crate::devices::Argument;
-use crate::errors::{Raise, fail};
-use crate::stream::{Stream, any_stream, refuse_pickle};
+use crate::calls::call;
+use crate::held::WithGil;
 
-struct Mailbox {
-    keys: Mutex<Vec<u64>>,
-    bell: UnixStream,
-    ear: UnixStream,
+/// asyncio's `_get_running_loop` and `current_task`, once asyncio is imported.
+static ASYNCIO: OnceLock<[Py<PyAny>; 2]> = OnceLock::new();
+/// For each other scheduler that is imported, a function that gives its running task or None.
+static OTHERS: WithGil<RefCell<Vec<Py<PyAny>>>> = WithGil::new(RefCell::new(Vec::new()));
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    /// The address of its object.
+    pub id: usize,
+    pub is_asyncio: bool,
 }
 
-struct Letter(Arc<Mailbox>, u64);
-
-impl Wake for Letter {
-    fn wake(self: Arc<Self>) {
-        self.0.keys.lock().unwrap_or_else(PoisonError::into_inner).push(self.1);
-        // A full socket has rung already.
-        let _ = (&self.0.bell).write(&[0]);
-    }
+#[pyfunction]
+pub fn watch_asyncio(running_loop: Py<PyAny>, current_task: Py<PyAny>) {
+    ASYNCIO.get_or_init(|| [running_loop, current_task]);
 }
 
-/// Collects the keys of finished work and makes a file readable, so that waking needs no GIL.
-#[pyclass(frozen, module = "onestream._native")]
-pub struct Notifier(Arc<Mailbox>);
-
-#[pymethods]
-impl Notifier {
-    #[new]
-    fn new() -> PyResult<Self> {
-        let (bell, ear) = UnixStream::pair()?;
-        bell.set_nonblocking(true).and(ear.set_nonblocking(true))?;
-        Ok(Self(Arc::new(Mailbox { keys: Mutex::default(), bell, ear })))
-    }
-
-    fn fileno(&self) -> i32 {
-        self.0.ear.as_raw_fd()
-    }
-
-    fn drain(&self) -> Vec<u64> {
-        while (&self.0.ear).read(&mut [0; 4096]).is_ok_and(|count| count > 0) {}
-        std::mem::take(&mut self.0.keys.lock().unwrap_or_else(PoisonError::into_inner))
-    }
+/// Adds a scheduler. One that is added `first` is asked before the others.
+#[pyfunction]
+pub fn watch_scheduler(py: Python<'_>, current_task: Py<PyAny>, first: bool) {
+    let mut others = OTHERS.get(py).borrow_mut();
+    let position = if first { 0 } else { others.len() };
+    others.insert(position, current_task);
 }
 
-impl Notifier {
-    fn waker(&self, key: u64) -> Waker {
-        Arc::new(Letter(self.0.clone(), key)).into()
+#[inline]
+pub fn current(py: Python<'_>) -> PyResult<Option<Task>> {
+    let ask = |current_task: &Py<PyAny>, is_asyncio| {
+        call(current_task.bind(py), ())
+            .map(|task| (!task.is_none()).then(|| Task { id: task.as_ptr().addr(), is_asyncio }))
+    };
+    if let Some([running_loop, current_task]) = ASYNCIO.get()
+        && !running_loop.bind(py).call0()?.is_none()
+    {
+        return ask(current_task, true);
     }
-}
-
-/// Work that may not be done yet.
-#[pyclass(module = "onestream._native")]
-pub struct Done(onestream::Done);
-
-impl Done {
-    pub fn new(mut done: onestream::Done) -> PyResult<Self> {
-        front::check_started(&mut done).map(|()| Self(done)).raise()
-    }
-
-    pub fn awaiter(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        crate::calls::call_python(py, "_tasks", "wait", (self,))?.call_method0("__await__")
-    }
-}
-
-#[pymethods]
-impl Done {
-    /// Says whether it is done, or raises its failure. If not, `notifier` gets `key` when it is.
-    fn poll(&mut self, py: Python<'_>, notifier: &Notifier, key: u64) -> PyResult<bool> {
-        match py.detach(|| Pin::new(&mut self.0).poll(&mut Context::from_waker(&notifier.waker(key)))) {
-            Poll::Ready(outcome) => outcome.map(|()| true).raise(),
-            Poll::Pending => Ok(false),
-        }
-    }
-
-    /// Has `notifier` get `key` when it is done, and leaves a failure for the stream to report.
-    fn observe(&mut self, notifier: &Notifier, key: u64) -> PyResult<()> {
-        let waker = notifier.waker(key);
-        if front::observe(&mut self.0, &waker).raise()? {
-            waker.wake();
-        }
-        Ok(())
-    }
-}
-
-/// One task's scopes.
-#[pyclass(module = "onestream._native")]
-pub struct Frame(front::Frame);
-
-#[pymethods]
-impl Frame {
-    #[new]
-    fn new(stream: Option<&Stream>) -> PyResult<Self> {
-        front::Frame::new(stream.map(|stream| &stream.0)).map(Self).raise()
-    }
-
-    fn resume(&mut self) -> PyResult<()> {
-        self.0.resume().raise()
-    }
-
-    fn suspend(&mut self) -> PyResult<()> {
-        self.0.suspend().raise()
-    }
-}
-
-/// Captured work, from `with stream.capture() as graph:`. Keep the memory that it uses alive.
-#[pyclass(frozen, module = "onestream")]
-pub struct Graph {
-    recording: Mutex<Option<Recording>>,
-    finished: std::sync::OnceLock<onestream::Graph>,
-}
-
-#[pymethods]
-impl Graph {
-    #[staticmethod]
-    fn _begin(py: Python<'_>, stream: &Stream) -> PyResult<Self> {
-        let recording = py.detach(|| Recording::begin(&stream.0)).raise()?;
-        Ok(Self { recording: Mutex::new(Some(recording)), finished: Default::default() })
-    }
-
-    fn _end(&self, py: Python<'_>, keep: bool) -> PyResult<()> {
-        let recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let graph = py.detach(|| recording.filter(|_| keep).map(Recording::end).transpose()).raise()?;
-        graph.map(|graph| self.finished.set(graph));
-        Ok(())
-    }
-
-    /// Runs the work in `stream`, or in the current stream of the graph's device.
-    #[pyo3(signature = (stream=None))]
-    fn launch(&self, py: Python<'_>, stream: Argument) -> PyResult<()> {
-        let unfinished =
-            || fail(ErrorKind::InvalidState, "the capture has not ended well: launch after its `with` block");
-        let graph = self.finished.get().ok_or_else(unfinished)?;
-        let stream = match stream {
-            Some(stream) => any_stream(stream)?.into_owned(),
-            None => onestream::get_current_stream(graph.device()).raise()?.to_stream(),
-        };
-        py.detach(|| graph.launch(&stream)).raise()
-    }
-
-    fn __reduce__(&self) -> PyResult<()> {
-        Err(refuse_pickle("Graph"))
-    }
+    let other =
+        |index: usize| OTHERS.get(py).borrow().get(index).map(|current_task| current_task.clone_ref(py));
+    (0..).map_while(other).find_map(|current_task| ask(&current_task, false).transpose()).transpose()
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use onestream::__front::OpenDevice;
+use onestream::__front::{self as front, OpenDevice};
 use onestream::{Capabilities, Device, Done, ErrorKind};
 use pyo3::prelude::*;
 
@@ -45,16 +45,45 @@ pub fn wait(py: Python<'_>, timeout: Option<f64>, begin: impl FnOnce() -> Done +
     }
 }
 
+/// Waits until the work is over, well or not.
+pub fn until_over(py: Python<'_>, mut done: Done) -> PyResult<()> {
+    while !py.detach(|| done.wait_timeout(SLICE)).unwrap_or(true) {
+        py.check_signals()?;
+    }
+    Ok(())
+}
+
+/// As `wait`, for all that is in a stream. A failure is raised only once the rest of that work is done.
+pub fn for_stream(py: Python<'_>, stream: &onestream::Stream, timeout: Option<f64>) -> PyResult<bool> {
+    // A query is quicker than a wait, but takes a failure at once. Where Python's work can fail, that is too early.
+    let can = front::capabilities(stream);
+    let ask_first = timeout.is_none() && can.query && !can.reentrant;
+    match if ask_first { py.detach(|| stream.query()) } else { Ok(false) } {
+        Ok(false) => wait(py, timeout, || stream.done()),
+        Err(failure) if failure.kind() == ErrorKind::WorkFailed => {
+            let rest = wait(py, None, || stream.done());
+            rest.inspect_err(|_| log::warn!("work failed, and the wait for the rest did too: {failure}"))?;
+            Err(failure).raise()
+        }
+        answer => answer.raise(),
+    }
+}
+
 /// Runs a call that has no time limit. Only the main thread gets signals, so only it needs a helper.
 pub fn interruptible(
     py: Python<'_>,
     call: impl FnOnce() -> onestream::Result<()> + Send + 'static,
 ) -> PyResult<()> {
-    if !crate::calls::call_python(py, "_tasks", "on_main_thread", ())?.is_truthy()? {
+    if !crate::main_thread::is_current() {
         return py.detach(call).raise();
     }
     let (send, mut receive) = mpsc::channel();
-    std::thread::Builder::new().name("onestream-wait".to_owned()).spawn(move || send.send(call()))?;
+    let wait = move || {
+        if let Err(mpsc::SendError(Err(error))) = send.send(call()) {
+            log::warn!("a wait failed after it had been interrupted: {error}");
+        }
+    };
+    std::thread::Builder::new().name("onestream-wait".to_owned()).spawn(wait)?;
     loop {
         let receive = &mut receive;
         match py.detach(move || receive.recv_timeout(SLICE)) {
@@ -72,15 +101,14 @@ pub fn interruptible(
 pub fn order(
     py: Python<'_>,
     stream: &onestream::Stream,
-    on: Option<Device>,
+    on: impl FnOnce() -> Option<Device>,
     done: impl FnOnce() -> Done + Send,
     queue: impl FnOnce() -> onestream::Result<()> + Send,
 ) -> PyResult<()> {
-    let own = stream.device();
-    let holds_host = |(on, can): (Device, &Capabilities)| {
-        (!can.stream_wait || (can.device_local_events && on != own)) && on.backend() == own.backend()
-    };
-    if on.zip(capabilities(own)).is_some_and(holds_host) {
+    let can = front::capabilities(stream);
+    let holds_host =
+        |on: Device| (!can.stream_wait || on != stream.device()) && on.backend() == stream.device().backend();
+    if (!can.stream_wait || can.device_local_events) && on().is_some_and(holds_host) {
         wait(py, None, done).map(drop)
     } else {
         py.detach(queue).raise()

@@ -1,25 +1,55 @@
 //! Python functions as the work of a cpu stream.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 
-use onestream::ErrorKind;
+use onestream::{Device, Error, ErrorKind, Event, Stream};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use crate::calls::call;
-use crate::errors::{Raise, carry, fail};
+use crate::calls::{call, discard, is_closed, with_gil};
+use crate::errors::{Raise, fail};
+use crate::held::{Held, lock};
+use crate::{failures, waits};
 
-static CLOSED: AtomicBool = AtomicBool::new(false);
+/// A stream that has Python work in it. Each piece of that work shares this.
+struct Busy(Stream);
 
-pub fn is_closed() -> bool {
-    CLOSED.load(Ordering::Acquire)
+/// By stream id. It is locked only with the GIL, so that a fork never finds it locked.
+static BUSY: Mutex<BTreeMap<u64, Weak<Busy>>> = Mutex::new(BTreeMap::new());
+
+impl Busy {
+    fn of(stream: &Stream) -> Arc<Self> {
+        let mut all = lock(&BUSY);
+        let known = all.entry(stream.id().get()).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let busy = Arc::new(Self(stream.clone()));
+            *known = Arc::downgrade(&busy);
+            busy
+        })
+    }
+
+    fn run(self: Arc<Self>, py: Python<'_>, function: Held) -> onestream::Result<()> {
+        let outcome = call(function.bind(py), ()).map(discard);
+        let outcome =
+            outcome.map_err(|raised| failures::carry(py, ErrorKind::WorkFailed, raised, Some(&self.0)));
+        drop(function);
+        if let Some(Self(stream)) = Arc::into_inner(self) {
+            lock(&BUSY).remove(&stream.id().get());
+            failures::release_with(&stream);
+        }
+        outcome
+    }
 }
 
-fn run(py: Python<'_>, function: Py<PyAny>) -> onestream::Result<()> {
-    call(function.bind(py), ()).map(drop).map_err(|raised| carry(py, ErrorKind::WorkFailed, raised))
+fn exiting() -> Error {
+    Error::new(
+        ErrorKind::InvalidState,
+        "Python is exiting, so this work does not run: finish it in an atexit handler",
+    )
 }
 
-pub fn enqueue(stream: &onestream::Stream, function: &Bound<'_, PyAny>) -> PyResult<()> {
+pub fn enqueue(stream: &Stream, function: &Bound<'_, PyAny>) -> PyResult<()> {
     if !function.is_callable() {
         return Err(PyTypeError::new_err(format!(
             "enqueue takes a function, not {}",
@@ -33,16 +63,21 @@ pub fn enqueue(stream: &onestream::Stream, function: &Bound<'_, PyAny>) -> PyRes
         );
         return Err(fail(ErrorKind::Unsupported, message));
     }
-    let (py, function) = (function.py(), function.clone().unbind());
-    let work = move || match is_closed() {
-        true => Ok(()),
-        false => Python::try_attach(|py| run(py, function)).unwrap_or(Ok(())),
-    };
+    if is_closed() {
+        return Err(exiting()).raise();
+    }
+    let (py, function, busy) = (function.py(), Held::new(function.clone().unbind()), Busy::of(stream));
+    let work = move || with_gil(|py| busy.run(py, function)).unwrap_or_else(|| Err(exiting()));
     py.detach(|| stream.try_enqueue(work)).raise()
 }
 
-/// Starts no more Python work, because the interpreter is about to end.
-#[pyfunction]
-pub fn close() {
-    CLOSED.store(true, Ordering::Release);
+/// Waits for the Python work on a device, and leaves its failures where they are. A wait for the whole device
+/// goes on after Ctrl-C, and would take them away with nobody to raise them to.
+pub fn wait_for_pending(py: Python<'_>, device: Device) -> PyResult<()> {
+    let busy: Vec<_> = lock(&BUSY).values().filter_map(Weak::upgrade).map(|busy| busy.0.clone()).collect();
+    // A stream that cannot be recorded, as in a forked child, is the later wait's to report.
+    let record = |stream: Stream| stream.record_event().ok();
+    let events: Vec<Event> =
+        busy.into_iter().filter(|stream| stream.device() == device).filter_map(record).collect();
+    events.iter().try_for_each(|event| waits::until_over(py, event.done()))
 }

@@ -229,6 +229,18 @@ pub fn owner(stream: &Stream) -> Option<&(dyn std::any::Any + Send + Sync)> {
     stream.0.owner()
 }
 
+/// What the stream's backend can do.
+#[inline]
+pub fn capabilities(stream: &Stream) -> &'static crate::Capabilities {
+    stream.0.device().capabilities()
+}
+
+/// Whether it is known that no other handle or scope shares this one's reference. What the stream holds then
+/// belongs to this handle alone, which a garbage collector needs to know.
+pub fn is_only_handle(stream: &Stream) -> bool {
+    stream.0.is_only_handle()
+}
+
 /// Keeps the raw handle valid for good, for a library that holds it without a reference.
 pub fn make_immortal(stream: &Stream) -> Result<()> {
     link::make_immortal(stream.handle())

@@ -23,6 +23,12 @@ impl Frame {
         link::inherit_frame().map(Self)
     }
 
+    /// A frame that starts as this one, which has never been resumed, would.
+    pub fn copy(&self) -> Result<Self> {
+        // SAFETY: the handle is live, and nothing changes the frame while it is borrowed.
+        unsafe { link::copy_frame(self.0) }.map(Self)
+    }
+
     /// Puts the scopes on this thread. If that fails, none is.
     pub fn resume(&mut self) -> Result<()> {
         // SAFETY: the handle is live, and borrowed mutably.

@@ -18,8 +18,8 @@ use super::objects::release_owner;
 use super::older::Route;
 use super::wire::{Boxed, Held, Pair, Wire};
 use super::{Owner, seam};
-use crate::backend::Adopted;
 use crate::backend::names::{self, Name};
+use crate::backend::{Adopted, Capabilities};
 use crate::engine::devices::DeviceState;
 use crate::engine::streams::{self, Record, StreamInfo, pool};
 use crate::engine::{plugins, registry};
@@ -45,6 +45,14 @@ impl DeviceRef {
         match self {
             Self::Local(device) => device.name(),
             Self::Named(backend, index) => names::Device { name: backend.name, index: Some(index) },
+        }
+    }
+
+    #[inline]
+    pub fn capabilities(self) -> &'static Capabilities {
+        match self {
+            Self::Local(device) => device.capabilities(),
+            Self::Named(backend, _) => &backend.description.capabilities,
         }
     }
 
@@ -132,6 +140,11 @@ impl Stream {
             Self::Local(stream) => DeviceRef::Local(stream.device()),
             Self::Remote(stream) => DeviceRef::Named(stream.backend, stream.info.raw.device),
         }
+    }
+
+    /// Whether it is known that no other handle or scope shares this one's reference.
+    pub fn is_only_handle(&self) -> bool {
+        matches!(self, Self::Local(stream) if Arc::strong_count(&stream.0) == 1)
     }
 
     /// The owner that it was adopted with, if that was in this copy.

@@ -132,6 +132,11 @@ impl Engine for Local {
         unsafe { &mut *(frame.0 as *mut Frame) }.suspend()
     }
 
+    unsafe fn copy_frame(&self, frame: FrameHandle) -> Result<FrameHandle> {
+        // SAFETY: as in `resume`.
+        Ok(boxed(unsafe { &*(frame.0 as *const Frame) }.copy()))
+    }
+
     unsafe fn drop_frame(&self, frame: FrameHandle) -> Result<()> {
         // SAFETY: the handle is a live box, which its holder gives up.
         drop(unsafe { Box::from_raw(frame.0 as *mut Frame) });

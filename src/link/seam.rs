@@ -115,4 +115,7 @@ seam! {
     Work [] fn begin_capture(stream: Cow<'_, Stream>) -> Object<Recording>;
     Work [] fn end_capture(recording: RefMut<'_, Recording>) -> Object<Graph>;
     Work [] fn launch_graph(graph: Ref<'_, Graph>, stream: Cow<'_, Stream>) -> ();
+
+    /// A new frame that starts as this one, which has never been resumed, would.
+    Engine [unsafe] fn copy_frame(frame: FrameHandle) -> FrameHandle;
 }

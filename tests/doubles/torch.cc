@@ -1,5 +1,5 @@
 // A double of the stream symbols in libtorch_cuda.so. Like PyTorch, it restores a stream's identity only
-// through a guard, and refuses handle 1.
+// through a guard or c10's own setter, and refuses handle 1.
 #include <cstdint>
 
 namespace {
@@ -10,6 +10,19 @@ thread_local bool refusing;
 
 int set(void *raw, int32_t device, long identity) { return raw == (void *)1 || refusing ? 1 : (current[device] = {raw, identity}, 0); }
 }  // namespace
+
+namespace c10::cuda {
+struct CUDAStream { int8_t type, index; int64_t id; };
+static void *pool[64];
+
+CUDAStream getCurrentCUDAStream(signed char device) {
+  Held held = current[device];
+  if (held.identity) pool[held.identity] = held.raw;
+  return {1, device, held.identity ? held.identity : (int64_t)held.raw};
+}
+
+void setCurrentCUDAStream(CUDAStream stream) { current[stream.index] = {pool[stream.id], stream.id}; }
+}  // namespace c10::cuda
 
 extern "C" {
 int aoti_torch_get_current_cuda_stream(int32_t device, void **raw) { return *raw = current[device].raw, 0; }

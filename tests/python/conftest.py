@@ -37,7 +37,7 @@ def run(source, *arguments, quiet=True, **variables):
     """Runs a program in a fresh interpreter, which must end well, and returns its output."""
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180 if REAL_GPU else 60)
     assert result.returncode == 0 and not (quiet and result.stderr), result.stdout + result.stderr
     return result.stdout
 
@@ -86,3 +86,47 @@ def device(request):
     yield request.param
     onestream.clear_stream(request.param)
     onestream.set_process_stream(onestream.default_stream(request.param))
+
+
+class Library:
+    """A registered framework on cpu, with a stream for each thread. `on_set` runs before and after each change."""
+
+    def __init__(self):
+        self.local, self.on_set = threading.local(), lambda: None
+
+    def get(self, device="cpu:0"):
+        return getattr(self.local, device, None) or onestream.default_stream(device)
+
+    def set(self, stream):
+        self.on_set()
+        setattr(self.local, stream.device, stream)
+        self.on_set()
+
+
+@pytest.fixture
+def library():
+    onestream.register("library", "cpu", (library := Library()).get, library.set)
+    yield library
+    onestream.detach("library")
+
+
+def now():
+    return onestream.current_stream("cpu")
+
+
+def cpu_streams(count):
+    return [onestream.Stream("cpu") for _ in range(count)]
+
+
+def suspended_in(scope):
+    """A generator that has stopped inside `with scope:`."""
+
+    def generator():
+        with scope:
+            yield
+
+    next(started := generator())
+    return started
+
+
+DEFAULT = onestream.default_stream("cpu")

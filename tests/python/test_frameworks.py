@@ -101,6 +101,29 @@ def test_tasks_keep_what_they_set_through_a_framework(with_doubles):
 
 
 @needs_double
+@pytest.mark.parametrize("isolate", ["onestream.Stream().run", "(onestream.isolate_tasks() or asyncio.create_task)"])
+def test_each_frameworks_own_block_spans_awaits_in_many_tasks(with_doubles, isolate):
+    with_doubles(f"""
+        import asyncio, cupy, onestream, torch
+        held = lambda: cupy.cuda.get_current_stream().ptr
+        async def work(stream, identity):
+            before = held()
+            torch.use(stream.raw_stream, identity)
+            with cupy.cuda.Stream(stream.raw_stream):
+                await asyncio.sleep(0)
+                with onestream.Stream():
+                    await asyncio.sleep(0)
+                assert (held(), torch.held(), torch.library.double_identity(0)) == (stream.raw_stream, stream.raw_stream, identity)
+            await asyncio.sleep(0)
+            assert held() == before
+        async def main():
+            await asyncio.gather(*({isolate}(work(onestream.Stream(), identity)) for identity in (1, 2, 3)))
+        asyncio.run(main())
+        assert (held(), torch.held(), len(cupy.state.stack)) == (0, 0, 1)
+    """)
+
+
+@needs_double
 def test_the_variable_and_calls_give_control(with_doubles):
     with_doubles(
         """

@@ -72,3 +72,53 @@ def test_exit_is_clean_with_a_thread_in_python_code_that_we_called(call):
         threading.Thread(target=lambda: ({call}), daemon=True).start()
         assert started.wait(30)
     """)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "lambda: Slow()",
+        "Slow().run",
+        "lambda: setattr(local, 'value', Slow())",
+        "lambda: (_ for _ in ()).throw(SlowError())",
+        "lambda: onestream.Stream.from_external(Slow())",
+    ],
+)
+def test_exit_is_clean_while_an_object_of_some_work_is_dropped_or_printed(work):
+    run(f"""{SLOW_EXIT}
+        local = threading.local()
+        class Slow:
+            __cuda_stream__, __del__, run = (0, 0), forever, lambda self: None
+        class SlowError(Exception):
+            __str__ = forever
+        stream, gate = onestream.Stream("cpu"), threading.Event()
+        stream.enqueue(gate.wait), stream.enqueue({work}), gate.set()
+        assert started.wait(30)
+    """)
+
+
+def test_work_runs_in_every_atexit_handler_and_is_refused_after_them():
+    output = run("""
+        import atexit, os
+        atexit.register(lambda: (stream.enqueue(lambda: print("ran", flush=True)), stream.synchronize()))
+        import onestream
+        stream = onestream.Stream("cpu")
+        class Late:
+            def __del__(self, stream=stream, write=os.write, refusal=onestream.StateError):
+                try:
+                    stream.enqueue(int)
+                except refusal:
+                    write(1, b"refused")
+        late = Late()
+    """)
+    assert output.split() == ["ran", "refused"]
+
+
+def test_a_stub_named_torch_does_not_break_the_import():
+    run("import sys, types; sys.modules['torch'] = types.ModuleType('torch'); import onestream")
+
+
+def test_the_advice_for_a_device_in_the_backend_variable_works():
+    with pytest.raises(AssertionError, match='name only the backend, "cpu"'):
+        run("import onestream; onestream.Stream()", ONESTREAM_BACKEND="cpu:0")
+    assert run("import onestream; print(onestream.Stream().device)", ONESTREAM_BACKEND="cpu") == "cpu:0\n"

@@ -132,9 +132,8 @@ unsafe impl Backend for Cpu {
         for marker in &markers {
             marker.wait(Duration::MAX)?;
         }
-        let reports: Vec<_> =
-            queues.iter().zip(markers).map(|(queue, marker)| queue.report(marker.position)).collect();
-        reports.into_iter().collect()
+        // Only one failure can be returned, so the others are left for the next wait.
+        queues.iter().zip(markers).try_for_each(|(queue, marker)| queue.report(marker.position))
     }
 
     fn create_stream(&self, device: usize, priority: i32, _: bool) -> Result<RawStream> {

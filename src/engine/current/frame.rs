@@ -77,6 +77,19 @@ impl Frame {
         Ok(frame)
     }
 
+    /// A frame that starts as this one, which has never been resumed, would.
+    pub fn copy(&self) -> Self {
+        let mut copy = Self::default();
+        copy.token = thread::with(|thread| thread.new_token());
+        (copy.must_hide_thread, copy.posted_seen) = (self.must_hide_thread, posted::count());
+        copy.parked.extend(self.parked.iter().map(|Parked { entry, current_device, .. }| Parked {
+            entry: Entry::new(copy.token, entry.role, entry.device, entry.choice.clone()),
+            current_device: *current_device,
+            held: Vec::new(),
+        }));
+        copy
+    }
+
     fn add_setting(&mut self, device: &'static DeviceState, choice: Choice) {
         let entry = Entry::new(self.token, Role::Setting, Some(device), choice);
         self.parked.push(Parked { entry, current_device: None, held: Vec::new() });

@@ -3,15 +3,19 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use rustc_hash::FxHashMap;
 
 use super::attach;
 use super::framework::{Framework, Traits};
 use crate::backend::HostWork;
 use crate::backend::names::{Device, Name};
 use crate::engine::plugins;
-use crate::engine::streams::Stream;
+use crate::engine::streams::{Owner, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::libraries;
+use crate::os::sync::lock;
 
 const NAME: &str = "torch";
 const LIBRARIES: [(&str, &str); 2] = [("libtorch_cuda.so", "cuda"), ("libtorch_hip.so", "hip")];
@@ -24,6 +28,25 @@ struct PyTorch {
     set: Option<unsafe extern "C" fn(*mut c_void, i32) -> i32>,
     /// Its first stream call starts a context on the thread's device, so that call must be steered.
     warmed: AtomicBool,
+    identities: Option<Identities>,
+}
+
+/// A `c10::cuda::CUDAStream`: a device, and the id by which a `torch.Stream` compares.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Identity {
+    device_type: i8,
+    device_index: i8,
+    id: i64,
+}
+
+/// One of PyTorch's streams that is given back to it by its handle gets another id, and no longer compares
+/// equal to itself. The stable symbols cannot help that, so c10's own are used where they exist.
+struct Identities {
+    get: unsafe extern "C" fn(i8) -> Identity,
+    set: unsafe extern "C" fn(Identity),
+    /// By handle. It holds only streams of PyTorch's pool, which is small and is never destroyed.
+    known: OnceLock<Mutex<FxHashMap<usize, Identity>>>,
 }
 
 /// Attaches the PyTorch that is loaded in this process. It is not loaded, and CUDA is not started, for this.
@@ -41,7 +64,7 @@ pub(crate) fn attach() -> Result<()> {
             library.display()
         ))
     };
-    // SAFETY: these are the signatures in PyTorch's stable C headers.
+    // SAFETY: these are the signatures in PyTorch's stable C headers, and in c10/cuda/CUDAStream.h.
     let pytorch = unsafe {
         PyTorch {
             get: libraries::function(&library, c"aoti_torch_get_current_cuda_stream").ok_or_else(missing)?,
@@ -51,6 +74,9 @@ pub(crate) fn attach() -> Result<()> {
                 .ok_or_else(missing)?,
             set: libraries::function(&library, c"torch_set_current_cuda_stream"),
             warmed: AtomicBool::new(false),
+            identities: libraries::function(&library, c"_ZN3c104cuda20getCurrentCUDAStreamEa")
+                .zip(libraries::function(&library, c"_ZN3c104cuda20setCurrentCUDAStreamENS0_10CUDAStreamE"))
+                .map(|(get, set)| Identities { get, set, known: OnceLock::new() }),
         }
     };
     attach::attach(NAME.to_owned(), Name::parse(backend)?, Box::new(pytorch))
@@ -99,7 +125,20 @@ impl PyTorch {
         let mut guard = std::ptr::null_mut();
         // SAFETY: the stream is live, and is made immortal once this succeeds; `guard` is a local.
         let status = unsafe { (self.create_guard)(handle(stream), stream.device().index as i32, &mut guard) };
-        check(status, "create_cuda_stream_guard").map(|()| guard as usize)
+        check(status, "create_cuda_stream_guard")?;
+        self.restore_identity(stream);
+        Ok(guard as usize)
+    }
+
+    /// For a stream that has just been made current by its handle.
+    fn restore_identity(&self, stream: &Stream) {
+        if let Some(identities) = &self.identities
+            && let Some(known) = identities.known.get()
+            && let Some(identity) = lock(known).get(&stream.info().raw.handle)
+        {
+            // SAFETY: PyTorch gave this value, and the call before has done the set-up that alone could throw.
+            unsafe { (identities.set)(*identity) }
+        }
     }
 }
 
@@ -113,6 +152,20 @@ unsafe impl Framework<Stream> for PyTorch {
         if self.warmed.load(Ordering::Relaxed) { self.ask(device) } else { self.ask_first(device) }.map(Some)
     }
 
+    /// Its streams need no owner, but this is the moment at which one of them is adopted.
+    fn owner(&self, device: Device) -> Result<Option<Owner>> {
+        if let Some(identities) = self.identities.as_ref().filter(|_| self.warmed.load(Ordering::Relaxed)) {
+            let raw = self.ask(device)?;
+            // SAFETY: `ask` has just made the same call, inside a wrapper that catches what it throws.
+            let identity = unsafe { (identities.get)(index(device) as i8) };
+            // The id of an external stream is its handle.
+            if raw != 0 && identity.id != raw as i64 {
+                lock(identities.known.get_or_init(Mutex::default)).insert(raw, identity);
+            }
+        }
+        Ok(None)
+    }
+
     fn set(&self, stream: Stream) -> Result<bool> {
         match self.set {
             Some(set) => {
@@ -121,6 +174,7 @@ unsafe impl Framework<Stream> for PyTorch {
                     unsafe { set(handle(&stream), stream.device().index as i32) },
                     "set_current_cuda_stream",
                 )
+                .map(|()| self.restore_identity(&stream))
             }
             // A guard that is never deleted is a set, at the cost of its few bytes.
             None => self.guard(&stream).map(drop),

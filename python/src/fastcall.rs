@@ -1,0 +1,91 @@
+//! A Python function named `__exit__` that calls a Rust value.
+//!
+//! A class with `__call__` would get its arguments in a new tuple, through PyO3's layers. That alone makes
+//! `with stream:` a fifth slower.
+#![allow(unsafe_code)]
+
+use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
+
+use onestream::__front as front;
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+
+use crate::errors::Raise;
+
+pub trait Callee: Send + 'static {
+    /// `function` is the object that was called. PyO3 does not know that this thread is attached, so it puts
+    /// off releasing a `Py` that is dropped in here: drop a `Bound` instead.
+    fn call(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()>;
+}
+
+/// What the function's capsule holds.
+struct Closure<T> {
+    callee: T,
+    /// Not counted, since the function owns this. It is read only while the function is being called.
+    function: *mut PyObject,
+}
+
+unsafe extern "C" fn call<T: Callee>(
+    capsule: *mut PyObject,
+    arguments: *mut *mut PyObject,
+    count: ffi::Py_ssize_t,
+) -> *mut PyObject {
+    // SAFETY: Python holds the GIL, the function and `count` arguments for the call. The capsule is the one that
+    // `function` made, and a `Bound` is just the pointer.
+    let (py, closure, function, arguments) = unsafe {
+        let (py, closure) = (
+            Python::assume_attached(),
+            &*ffi::PyCapsule_GetPointer(capsule, null_mut()).cast::<Closure<T>>(),
+        );
+        let arguments =
+            if count == 0 { &[] } else { std::slice::from_raw_parts(arguments.cast(), count as usize) };
+        (py, closure, ManuallyDrop::new(Bound::from_owned_ptr(py, closure.function)), arguments)
+    };
+    match front::contain(|| Ok(closure.callee.call(&function, arguments))).raise() {
+        Ok(Ok(())) => py.None().into_ptr(),
+        Ok(Err(raised)) | Err(raised) => {
+            Python::attach(|py| raised.restore(py));
+            null_mut()
+        }
+    }
+}
+
+unsafe extern "C" fn destroy<T>(capsule: *mut PyObject) {
+    let _ = front::contain(|| {
+        // SAFETY: the capsule holds the box from `function`, and is destroyed once.
+        drop(unsafe { Box::from_raw(ffi::PyCapsule_GetPointer(capsule, null_mut()).cast::<Closure<T>>()) });
+        Ok(())
+    });
+}
+
+/// `callee` is dropped with the function.
+pub fn function<T: Callee>(py: Python<'_>, callee: T) -> PyResult<Py<PyAny>> {
+    let definition: &'static ffi::PyMethodDef = &const {
+        ffi::PyMethodDef {
+            ml_name: c"__exit__".as_ptr(),
+            ml_meth: ffi::PyMethodDefPointer { PyCFunctionFast: call::<T> },
+            ml_flags: ffi::METH_FASTCALL,
+            ml_doc: std::ptr::null(),
+        }
+    };
+    let closure = Box::into_raw(Box::new(Closure { callee, function: null_mut() }));
+    // SAFETY: the capsule owns the box, the function owns the capsule, and Python only reads the definition.
+    unsafe {
+        let capsule = Bound::from_owned_ptr_or_err(
+            py,
+            ffi::PyCapsule_New(closure.cast(), null_mut(), Some(destroy::<T>)),
+        )?;
+        let function =
+            ffi::PyCFunction_NewEx(std::ptr::from_ref(definition).cast_mut(), capsule.as_ptr(), null_mut());
+        (*closure).function = function;
+        Bound::from_owned_ptr_or_err(py, function).map(Bound::unbind)
+    }
+}
+
+/// Whether this is the only reference to `object`.
+#[inline]
+pub fn is_unshared(object: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: the object is live.
+    unsafe { ffi::Py_REFCNT(object.as_ptr()) == 1 }
+}

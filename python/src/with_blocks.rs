@@ -1,0 +1,289 @@
+//! `with stream:` and `with device(...):`. Each block ends its own scope, wherever it ends.
+//!
+//! `__exit__` is told only the object, which many open blocks can share. But Python looks `__exit__` up before
+//! it calls `__enter__`, and so does `ExitStack`. So each look-up makes a new [`Exit`], and the `__enter__`
+//! that follows on that thread leaves its scope's token with it. Calls that are made by hand have no such
+//! pair, and end the thread's innermost scope of the same object.
+
+use std::cell::RefCell;
+
+use onestream::__front::{self as front, Label, Left};
+use pyo3::exceptions::{PyGeneratorExit, PyTypeError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use slab::Slab;
+
+use crate::calls::{call, call_python};
+use crate::devices::{self, Argument};
+use crate::errors::Raise;
+use crate::held::{Held, WithGil};
+use crate::stream::Stream;
+use crate::tasks::{self, Task};
+use crate::{current, fastcall, frames, interrupts, main_thread};
+
+/// Set in the label of a scope that has an `Exit`, so that a call by hand prefers the others. C's labels are odd.
+const PAIRED: usize = 2;
+/// Set in the label of a stream. A device's label is an address, which never has it.
+const OF_STREAM: usize = 4;
+const SPARES: usize = 8;
+
+/// The state of one [`Exit`].
+struct Block {
+    /// The label of the object that it was looked up on, or 0 if that was the class.
+    bound_to: usize,
+    thread: u64,
+    scope: Option<Scope>,
+}
+
+struct Scope {
+    token: u64,
+    label: Label,
+    /// What `Blocks::latest` was before.
+    earlier: u64,
+    /// From `onestream._overlap`: call it at the end, and it warns if other tasks have seen this scope.
+    check: Option<Held>,
+}
+
+struct Blocks {
+    all: Slab<Block>,
+    /// Those that no `__enter__` has followed yet, oldest first.
+    unpaired: Vec<usize>,
+    /// The token of the open block that was entered last. One that ends while it is that is surely in order.
+    latest: u64,
+    /// How many scopes are open that were entered by hand. A look-up may then be meant for one of those.
+    open_by_hand: usize,
+    /// The functions and keys of blocks that have ended. Making one would cost as much as the scope itself.
+    spares: Vec<(Py<PyAny>, usize)>,
+}
+
+static BLOCKS: WithGil<RefCell<Blocks>> = WithGil::new(RefCell::new(Blocks {
+    all: Slab::new(),
+    unpaired: Vec::new(),
+    latest: 0,
+    open_by_hand: 0,
+    spares: Vec::new(),
+}));
+
+#[inline]
+fn blocks<T>(py: Python<'_>, body: impl FnOnce(&mut Blocks) -> T) -> T {
+    body(&mut BLOCKS.get(py).borrow_mut())
+}
+
+#[inline]
+fn stream_label(stream: &onestream::Stream) -> usize {
+    (stream.id().get() as usize * 8) | OF_STREAM
+}
+
+/// A device's context manager has its label as an attribute. It is 0 for one that does nothing.
+#[inline]
+fn label_of(object: &Bound<'_, PyAny>) -> PyResult<usize> {
+    match object.cast_exact::<Stream>() {
+        Ok(stream) => Ok(stream_label(&stream.get().0)),
+        Err(_) => object.getattr(intern!(object.py(), "_label"))?.extract(),
+    }
+}
+
+#[cold]
+fn warn(py: Python<'_>, function: &str) -> PyResult<()> {
+    call_python(py, "_overlap", function, ()).map(drop)
+}
+
+/// Takes the `Exit` that was looked up for the scope that is about to be entered, if there is one.
+#[inline]
+fn take_unpaired(py: Python<'_>, label: usize) -> Option<usize> {
+    let thread = main_thread::ident();
+    blocks(py, |Blocks { all, unpaired, .. }| {
+        let position = unpaired.iter().rposition(|key| all[*key].thread == thread)?;
+        [0, label].contains(&all[unpaired[position]].bound_to).then(|| unpaired.swap_remove(position))
+    })
+}
+
+#[inline]
+fn enter(
+    py: Python<'_>,
+    label: usize,
+    task: Option<Task>,
+    open: impl FnOnce(Label) -> onestream::Result<u64>,
+) -> PyResult<()> {
+    let key = take_unpaired(py, label);
+    let check = match task.filter(|task| !frames::isolates(task.id)) {
+        Some(task) => look_for_overlap(py, task, label, key)?,
+        None => None,
+    };
+    let object = if key.is_some() { label | PAIRED } else { label };
+    let task = task.map_or(0, |task| task.id);
+    let token = open(Label { object, task }).raise()?;
+    if let Err(interrupt) = interrupts::raise_deferred(py) {
+        return front::leave(token).raise().and(Err(interrupt));
+    }
+    let _dropped_unborrowed = blocks(py, |Blocks { all, latest, open_by_hand, .. }| {
+        *open_by_hand += usize::from(key.is_none());
+        let (block, label) = (all.get_mut(key?)?, Label { object: label, task });
+        block.scope.replace(Scope { token, label, earlier: std::mem::replace(latest, token), check })
+    });
+    Ok(())
+}
+
+/// For a task that is not isolated, so that other tasks see its scope if it awaits inside.
+#[inline(never)]
+fn look_for_overlap(py: Python<'_>, task: Task, label: usize, key: Option<usize>) -> PyResult<Option<Held>> {
+    let (_, open) = front::innermost().raise()?;
+    if ![0, task.id].contains(&open.task) && open.object & !PAIRED != label && frames::running_frame() == 0 {
+        warn(py, "warn_of_tasks")?;
+    }
+    let block = key
+        .filter(|_| task.is_asyncio)
+        .and_then(|key| blocks(py, |blocks| blocks.all.get(key).map(|block| block.bound_to)));
+    let Some(bound_to) = block else { return Ok(None) };
+    let check = call_python(py, "_overlap", "watch", (bound_to != 0,))?;
+    Ok((!check.is_none()).then(|| Held::new(check.unbind())))
+}
+
+#[inline]
+pub fn enter_stream(py: Python<'_>, stream: &onestream::Stream) -> PyResult<()> {
+    enter(py, stream_label(stream), tasks::current(py)?, |label| front::enter(stream, label))
+}
+
+#[pyfunction]
+pub fn enter_device(py: Python<'_>, device: Argument, label: usize) -> PyResult<()> {
+    let device = devices::resolve(py, device)?;
+    enter(py, label, None, |label| device.enter_labelled(label))
+}
+
+#[inline]
+fn leave(py: Python<'_>, scope: &Scope, for_main_thread: bool) -> onestream::Result<()> {
+    blocks(py, |blocks| {
+        if blocks.latest == scope.token {
+            blocks.latest = scope.earlier;
+        }
+    });
+    let left = front::leave(scope.token);
+    current::forget_last_read(py);
+    if for_main_thread {
+        // Its frameworks go back at its next call of onestream, which it might never make.
+        main_thread::soon(|_| front::innermost().map(drop).raise());
+    }
+    left
+}
+
+fn leave_by_hand(py: Python<'_>, label: usize) -> PyResult<()> {
+    let left = match front::leave_labelled(label) {
+        Ok(Left::NotFound) => front::leave_labelled(label | PAIRED),
+        left => blocks(py, |blocks| {
+            blocks.open_by_hand = blocks.open_by_hand.saturating_sub(1);
+            left
+        }),
+    };
+    current::forget_last_read(py);
+    match left.raise()? {
+        Left::InOrder => Ok(()),
+        Left::OutOfOrder => warn(py, "warn_of_generators"),
+        Left::NotFound => warn(py, "warn_not_entered"),
+    }
+}
+
+/// The warning for a block whose last lines may have run under another scope, or on another thread.
+#[cold]
+fn misplaced(scope: &Scope, is_statement: bool, is_own_thread: bool) -> Option<&'static str> {
+    let (_, innermost) = front::innermost().ok()?;
+    let is_of_stream = |label: usize| label & OF_STREAM != 0;
+    match innermost.object & !PAIRED {
+        _ if !is_of_stream(scope.label.object) => None,
+        label if label == scope.label.object => None,
+        _ if !is_own_thread => is_statement.then_some("warn_of_threads"),
+        // Tasks that overlap have had a warning of their own.
+        _ if ![0, scope.label.task].contains(&innermost.task) => None,
+        label => is_of_stream(label).then_some("warn_of_generators"),
+    }
+}
+
+/// The `__exit__` of streams and devices. Each look-up makes a new [`Exit`].
+#[pyclass(frozen, module = "onestream._native")]
+pub struct ExitDescriptor;
+
+#[pymethods]
+impl ExitDescriptor {
+    #[new]
+    fn new() -> Self {
+        Self
+    }
+
+    fn __get__(
+        &self,
+        py: Python<'_>,
+        object: &Bound<'_, PyAny>,
+        _class: &Bound<'_, PyAny>,
+    ) -> PyResult<Py<PyAny>> {
+        let bound_to = if object.is_none() { 0 } else { label_of(object)? };
+        let (spare, open_by_hand) = blocks(py, |blocks| (blocks.spares.pop(), blocks.open_by_hand));
+        let (function, key) = match spare.filter(|(function, _)| fastcall::is_unshared(function.bind(py))) {
+            Some(spare) => spare,
+            None => new_exit(py)?,
+        };
+        let may_pair =
+            open_by_hand == 0 || call_python(py, "_scopes", "is_about_to_enter", ())?.is_truthy()?;
+        blocks(py, |Blocks { all, unpaired, .. }| {
+            (all[key].bound_to, all[key].thread) = (bound_to, main_thread::ident());
+            unpaired.extend(may_pair.then_some(key));
+        });
+        Ok(function)
+    }
+}
+
+#[inline(never)]
+fn new_exit(py: Python<'_>) -> PyResult<(Py<PyAny>, usize)> {
+    let key = blocks(py, |blocks| blocks.all.insert(Block { bound_to: 0, thread: 0, scope: None }));
+    Ok((fastcall::function(py, Exit(key))?, key))
+}
+
+/// What `__exit__` is for one `with` block.
+struct Exit(usize);
+
+impl fastcall::Callee for Exit {
+    #[inline]
+    fn call(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
+        let py = function.py();
+        let (bound_to, thread) = blocks(py, |Blocks { all, .. }| (all[self.0].bound_to, all[self.0].thread));
+        let (label, kind) = match arguments {
+            [kind, _, _] => (bound_to, kind),
+            [object, kind, _, _] if bound_to == 0 => (label_of(object)?, kind),
+            _ => return Err(PyTypeError::new_err("__exit__ takes an exception's type, value and traceback")),
+        };
+        let taken = blocks(py, |Blocks { all, latest, spares, .. }| {
+            let scope = all[self.0].scope.take_if(|scope| scope.label.object == label)?;
+            spares.extend((spares.len() < SPARES).then(|| (function.clone().unbind(), self.0)));
+            Some((*latest == scope.token, scope))
+        });
+        let Some((is_latest, scope)) = taken else {
+            return if label == 0 { Ok(()) } else { leave_by_hand(py, label) };
+        };
+        let is_own_thread = thread == main_thread::ident();
+        // A generator that is closed runs no more of its block.
+        let is_right = (is_latest && is_own_thread) || kind.is(py.get_type::<PyGeneratorExit>());
+        let warning = if is_right { None } else { misplaced(&scope, bound_to != 0, is_own_thread) };
+        leave(py, &scope, !is_own_thread && main_thread::is(thread)).raise()?;
+        interrupts::raise_deferred(py)?;
+        if let Some(check) = &scope.check {
+            call(check.bind(py), ())?;
+        }
+        warning.map_or(Ok(()), |warning| warn(py, warning))
+    }
+}
+
+impl Drop for Exit {
+    #[inline]
+    fn drop(&mut self) {
+        Python::attach(|py| {
+            let block = blocks(py, |blocks| {
+                blocks.unpaired.retain(|key| *key != self.0);
+                blocks.all.remove(self.0)
+            });
+            // An interrupt has struck between `__enter__` and the block. An `ExitStack` may be dropped on purpose.
+            if let Some(scope) = block.scope.filter(|_| block.bound_to != 0)
+                && let Err(error) = leave(py, &scope, main_thread::is(block.thread))
+            {
+                front::warn("leave a scope", &error);
+            }
+        });
+    }
+}
