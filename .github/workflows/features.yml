@@ -31,6 +31,8 @@ jobs:
         with:
           fetch-depth: 0
       - run: scripts/test
+      - uses: mamba-org/setup-micromamba@v2
+      - run: scripts/check-pythons
       - run: scripts/check-release
       - run: scripts/lint
       - run: scripts/check-crates

@@ -117,6 +117,6 @@ def carry(function: Callable[P, T]) -> Callable[P, T]:
     def carried(*arguments: P.args, **options: P.kwargs) -> T:
         frame = start.copy()
         result = frame.call(functools.partial(function, **options) if options else function, arguments)
-        return wrapper(result, frame) if (wrapper := _WRAPPERS.get(type(result))) else result  # type: ignore[no-any-return]
+        return wrapper(result, frame) if (wrapper := _WRAPPERS.get(type(result))) else result
 
     return carried

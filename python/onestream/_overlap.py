@@ -1,5 +1,6 @@
 """Warnings for `with` blocks that overlap where onestream cannot keep them apart."""
 
+import contextvars
 import sys
 import time
 import warnings
@@ -38,11 +39,26 @@ class _LoopState:
 
     def __init__(self) -> None:
         self.has_warned, self.sampled_at = False, 0.0
+        self.open_blocks = weakref.WeakSet[_Watch]()
         self.sample: list[weakref.ref[Any]] = []
 
     @staticmethod
     def of(loop: Any) -> "_LoopState":
-        return vars(loop).get("_onestream_overlap") or vars(loop).setdefault("_onestream_overlap", _LoopState())
+        state: _LoopState | None = vars(loop).get("_onestream_overlap")
+        if state is None:
+            state = loop._onestream_overlap = _LoopState()
+            loop.run_in_executor = state._noting_to_thread(loop.run_in_executor)
+        return state
+
+    def _noting_to_thread(self, run_in_executor: Callable[..., object]) -> Callable[..., object]:
+        def noting(executor: object, func: object, *arguments: object) -> object:
+            # to_thread passes a partial of `Context.run`. asyncio's own uses, such as getaddrinfo, do not.
+            is_to_thread = isinstance(getattr(getattr(func, "func", None), "__self__", None), contextvars.Context)
+            if is_to_thread and self.open_blocks and not _native.running_frame() and self.is_first_warning():
+                warnings.warn(_OF_TO_THREAD, ScopeWarning, stacklevel=3)
+            return run_in_executor(executor, func, *arguments)
+
+        return noting
 
     def is_first_warning(self) -> bool:
         first, self.has_warned = not self.has_warned, True
@@ -98,10 +114,12 @@ def warn_of_generators() -> None:
 
 
 def warn_of_threads() -> None:
-    _warn(
-        "this `with` began on another thread, so its stream was not current on this one: "
-        "make the generator with `onestream.carry(function)(...)`"
-    )
+    """For a `with` that ends on another thread. An `ExitStack` that is closed there has run nothing."""
+    if sys._getframe(1).f_code.co_flags & _CAN_SUSPEND:
+        _warn(
+            "this `with` began on another thread, so its stream was not current on this one: "
+            "make the generator with `onestream.carry(function)(...)`"
+        )
 
 
 def warn_not_entered() -> None:
@@ -111,13 +129,6 @@ def warn_not_entered() -> None:
 def _awaited_by(task: Any) -> Callable[[], object]:
     """A weak reference to the future that a task is blocked on. Without one, the task is about to run."""
     return weakref.ref(waiter) if (waiter := getattr(task, "_fut_waiter", None)) is not None else lambda: None
-
-
-def _awaits_to_thread(task: Any) -> bool:
-    to_thread, awaited = sys.modules["asyncio"].to_thread.__code__, task.get_coro()
-    while awaited is not None and getattr(awaited, "cr_code", None) is not to_thread:
-        awaited = getattr(awaited, "cr_await", None)
-    return awaited is not None
 
 
 class _Watch:
@@ -130,20 +141,11 @@ class _Watch:
 
     def __init__(self, loop: Any, state: _LoopState) -> None:
         task, hooks = sys.modules["asyncio"].current_task(), getattr(loop, "_onestream_hooks", None)
-        self._state, self._task = state, weakref.ref(task)
+        self._state, self._has_awaited = state, False
         self._is_missed = bool(hooks and hooks.applies())
         self._others = [(weakref.ref(other), _awaited_by(other)) for other in state.other_tasks(task)]
-        self._is_open, self._has_awaited, self._used_thread = True, False, False
-        loop.call_soon(self._look)
-
-    def _look(self, _: object = None) -> None:
-        if self._is_open and (task := self._task()) is not None:
-            self._has_awaited = True
-            self._used_thread |= _awaits_to_thread(task)
-            if (waiter := _awaited_by(task)()) is not None:
-                waiter.add_done_callback(self._look)  # type: ignore[attr-defined]
-            elif not task.done():
-                task.get_loop().call_soon(self._look)
+        state.open_blocks.add(self)
+        loop.call_soon(setattr, self, "_has_awaited", True)
 
     def _has_other_run(self) -> bool:
         return any(
@@ -152,16 +154,15 @@ class _Watch:
         )
 
     def __call__(self) -> None:
-        self._is_open = False
-        if self._has_awaited:
-            cause = _OF_MISSED_TASK if self._is_missed else _OF_TASKS if self._has_other_run() else None
-            if (cause or self._used_thread) and self._state.is_first_warning():
-                _warn(cause or _OF_TO_THREAD)
+        self._state.open_blocks.discard(self)
+        if self._has_awaited and (self._is_missed or self._has_other_run()) and self._state.is_first_warning():
+            _warn(_OF_MISSED_TASK if self._is_missed else _OF_TASKS)
 
 
-def watch(is_statement: bool) -> _Watch | None:
+def watch() -> _Watch | None:
     """For a `with` that begins in an asyncio task that is not isolated."""
-    if is_statement and not sys._getframe(1).f_code.co_flags & _CAN_SUSPEND:
+    caller = sys._getframe(1).f_code
+    if not (caller.co_flags & _CAN_SUSPEND or caller.co_name.endswith("enter_context")):
         return None
     state = _LoopState.of(loop := _asyncio_loop())
     return None if state.has_warned else _Watch(loop, state)

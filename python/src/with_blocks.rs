@@ -131,11 +131,10 @@ fn look_for_overlap(py: Python<'_>, task: Task, label: usize, key: Option<usize>
     if ![0, task.id].contains(&open.task) && open.object & !PAIRED != label && frames::running_frame() == 0 {
         warn(py, "warn_of_tasks")?;
     }
-    let block = key
-        .filter(|_| task.is_asyncio)
-        .and_then(|key| blocks(py, |blocks| blocks.all.get(key).map(|block| block.bound_to)));
-    let Some(bound_to) = block else { return Ok(None) };
-    let check = call_python(py, "_overlap", "watch", (bound_to != 0,))?;
+    if !(task.is_asyncio && key.is_some()) {
+        return Ok(None);
+    }
+    let check = call_python(py, "_overlap", "watch", ())?;
     Ok((!check.is_none()).then(|| Held::new(check.unbind())))
 }
 
@@ -184,13 +183,13 @@ fn leave_by_hand(py: Python<'_>, label: usize) -> PyResult<()> {
 
 /// The warning for a block whose last lines may have run under another scope, or on another thread.
 #[cold]
-fn misplaced(scope: &Scope, is_statement: bool, is_own_thread: bool) -> Option<&'static str> {
+fn misplaced(scope: &Scope, is_own_thread: bool) -> Option<&'static str> {
     let (_, innermost) = front::innermost().ok()?;
     let is_of_stream = |label: usize| label & OF_STREAM != 0;
     match innermost.object & !PAIRED {
         _ if !is_of_stream(scope.label.object) => None,
         label if label == scope.label.object => None,
-        _ if !is_own_thread => is_statement.then_some("warn_of_threads"),
+        _ if !is_own_thread => Some("warn_of_threads"),
         // Tasks that overlap have had a warning of their own.
         _ if ![0, scope.label.task].contains(&innermost.task) => None,
         label => is_of_stream(label).then_some("warn_of_generators"),
@@ -260,7 +259,7 @@ impl fastcall::Callee for Exit {
         let is_own_thread = thread == main_thread::ident();
         // A generator that is closed runs no more of its block.
         let is_right = (is_latest && is_own_thread) || kind.is(py.get_type::<PyGeneratorExit>());
-        let warning = if is_right { None } else { misplaced(&scope, bound_to != 0, is_own_thread) };
+        let warning = if is_right { None } else { misplaced(&scope, is_own_thread) };
         leave(py, &scope, !is_own_thread && main_thread::is(thread)).raise()?;
         interrupts::raise_deferred(py)?;
         if let Some(check) = &scope.check {
@@ -278,11 +277,15 @@ impl Drop for Exit {
                 blocks.unpaired.retain(|key| *key != self.0);
                 blocks.all.remove(self.0)
             });
-            // An interrupt has struck between `__enter__` and the block. An `ExitStack` may be dropped on purpose.
-            if let Some(scope) = block.scope.filter(|_| block.bound_to != 0)
-                && let Err(error) = leave(py, &scope, main_thread::is(block.thread))
+            // With an exception under way, an interrupt has struck between `__enter__` and the block. Without
+            // one, an `ExitStack` has been dropped on purpose, and its scopes stay.
+            if let Some(scope) = block.scope
+                && let Some(under_way) = PyErr::take(py)
             {
-                front::warn("leave a scope", &error);
+                if let Err(error) = leave(py, &scope, main_thread::is(block.thread)) {
+                    front::warn("leave a scope", &error);
+                }
+                under_way.restore(py);
             }
         });
     }

@@ -54,6 +54,19 @@ def test_an_exit_stack_ends_its_own_scope_from_any_thread():
     assert now() == DEFAULT
 
 
+def test_a_block_that_an_interrupt_keeps_from_starting_ends_its_scope(library):
+    (a,) = cpu_streams(1)
+
+    def interrupt():
+        assert now() == a
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        # What the interpreter does for a `with`, up to the moment at which the block would begin.
+        _ = a.__exit__, a.__enter__(), interrupt()
+    assert library.get() == now() == DEFAULT
+
+
 def test_a_shared_device_block_ends_its_own_scope():
     second = onestream.device("cpu:1")
     loader = suspended_in(second)
