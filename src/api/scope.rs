@@ -68,7 +68,7 @@ pub fn innermost() -> Result<(Option<Stream>, Label)> {
 /// Opens a scope of `stream`, and returns its token.
 #[inline(never)]
 pub fn enter(stream: &Stream, label: Label) -> Result<u64> {
-    link::enter(stream.0.device(), Some(stream.0.clone()), label)
+    link::enter_stream(&stream.0, label)
 }
 
 impl Stream {

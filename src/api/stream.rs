@@ -231,7 +231,7 @@ pub fn owner(stream: &Stream) -> Option<&(dyn std::any::Any + Send + Sync)> {
 
 /// What the stream's backend can do.
 #[inline]
-pub fn capabilities(stream: &Stream) -> &'static crate::Capabilities {
+pub fn capabilities(stream: &Stream) -> &'static crate::backend::Capabilities {
     stream.0.device().capabilities()
 }
 

@@ -17,9 +17,10 @@ use super::election::Seam;
 use super::objects::release_owner;
 use super::older::Route;
 use super::wire::{Boxed, Held, Pair, Wire};
-use super::{Owner, seam};
+use super::{Label, Owner, seam};
 use crate::backend::names::{self, Name};
 use crate::backend::{Adopted, Capabilities};
+use crate::engine::current::scopes;
 use crate::engine::devices::DeviceState;
 use crate::engine::streams::{self, Record, StreamInfo, pool};
 use crate::engine::{plugins, registry};
@@ -171,6 +172,19 @@ impl Stream {
             Self::Local(stream) => Ok(stream),
             Self::Remote(stream) => stream.stand_in().cloned(),
         }
+    }
+}
+
+/// The seam's `enter`, which for a stream of this copy's engine need not be converted there and back.
+#[inline(always)]
+pub(crate) fn enter_stream(stream: &Stream, label: Label) -> Result<u64> {
+    #[inline(never)]
+    fn through_seam(stream: &Stream, label: Label) -> Result<u64> {
+        seam::enter(stream.device(), Some(stream.clone()), label)
+    }
+    match stream {
+        Stream::Local(local) if Seam::is_local() => scopes::enter(local.device(), Some(local.clone()), label),
+        _ => through_seam(stream, label),
     }
 }
 

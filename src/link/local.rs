@@ -95,7 +95,7 @@ impl Engine for Local {
         set::for_process(stream.local()?).map(Stream::Local)
     }
 
-    #[inline(always)]
+    #[inline]
     fn enter(&self, device: DeviceRef, stream: Option<Stream>, label: Label) -> Result<u64> {
         match stream.map(Stream::into_local).transpose()? {
             Some(stream) => scopes::enter(stream.device(), Some(stream), label),
@@ -103,7 +103,7 @@ impl Engine for Local {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, token: u64) -> Result<()> {
         scopes::leave(token)
     }

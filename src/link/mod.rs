@@ -23,7 +23,7 @@ mod seam;
 mod tables;
 mod wire;
 
-pub(crate) use handles::{Callback, DeviceRef, FrameHandle, Object, Ref, Stream};
+pub(crate) use handles::{Callback, DeviceRef, FrameHandle, Object, Ref, Stream, enter_stream};
 pub(crate) use older::{Validity, inherit_frame, read_current, release_unused};
 pub(crate) use seam::*;
 

@@ -68,21 +68,28 @@ pub(crate) fn end_posted() {
 /// Opens a scope of `device`, and of `stream` if there is one, and returns its token.
 #[inline(always)]
 pub(crate) fn enter(device: &'static DeviceState, stream: Option<Stream>, label: Label) -> Result<u64> {
-    let (token, depth, needs_notice) = match stream {
+    let (token, has_more_to_do) = match stream {
         Some(stream) if attached::any() => enter_with_frameworks(stream, label)?,
         stream => {
             let saved_device = switch_to(device, stream.as_ref())?;
             push(device, stream, label, saved_device, Vec::new)
         }
     };
-    if needs_notice {
-        after_change();
-    }
-    if depth > MAX_DEPTH { leave(token).and(Err(too_deep())) } else { Ok(token) }
+    if has_more_to_do { finish_entering(token) } else { Ok(token) }
 }
 
 #[inline(never)]
-fn enter_with_frameworks(stream: Stream, label: Label) -> Result<(u64, usize, bool)> {
+fn finish_entering(token: u64) -> Result<u64> {
+    after_change();
+    if thread::with(|thread| thread.scopes.len()) > MAX_DEPTH {
+        leave_any(token).and(Err(too_deep()))
+    } else {
+        Ok(token)
+    }
+}
+
+#[inline(never)]
+fn enter_with_frameworks(stream: Stream, label: Label) -> Result<(u64, bool)> {
     change(|| {
         let device = stream.device();
         let saved_device = switch_to(device, Some(&stream))?;
@@ -108,7 +115,7 @@ fn restore_device(device: &DeviceState, saved: usize) -> Result<()> {
     device.gate().pass("leave", |driver| driver.restore_device(saved))
 }
 
-/// Returns the token, the depth of the stack, and whether `after_change` has anything to do.
+/// Returns the token, and whether `finish_entering` may have anything to do.
 #[inline(always)]
 fn push(
     device: &'static DeviceState,
@@ -116,7 +123,7 @@ fn push(
     label: Label,
     saved_device: usize,
     handed: impl FnOnce() -> Vec<Handed>,
-) -> (u64, usize, bool) {
+) -> (u64, bool) {
     thread::with(
         #[inline(always)]
         |thread| {
@@ -130,7 +137,7 @@ fn push(
                 saved_device: Some(saved_device),
                 handed: handed(),
             });
-            (token, thread.scopes.len(), thread.needs_notice())
+            (token, thread.scopes.height() > MAX_DEPTH || thread.needs_notice())
         },
     )
 }
@@ -144,7 +151,7 @@ fn too_deep() -> Error {
 }
 
 /// Ends the scope with `token`, on whichever thread or in whichever task it is. Call it once for each token.
-#[inline]
+#[inline(always)]
 pub(crate) fn leave(token: u64) -> Result<()> {
     // Nearly every scope is the innermost one, and has only a device to put back.
     let take = |top: &mut Entry| {

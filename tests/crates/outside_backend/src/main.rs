@@ -27,7 +27,8 @@ impl Outside {
         type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> c_int;
         let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         // SAFETY: such arguments pass in registers, where a function ignores those that it does not take.
-        let status = unsafe { self.library.function::<Function>(name).map(|function| function(a, b, c, d, e)) };
+        let status =
+            unsafe { self.library.function::<Function>(name).map(|function| function(a, b, c, d, e)) };
         match status {
             Some(0 | NOT_READY) => Ok(status == Some(0)),
             Some(2) => Err(Error::new(ErrorKind::OutOfMemory, "ask for less")),
@@ -49,7 +50,8 @@ impl Outside {
 unsafe impl Backend for Outside {
     fn describe(&self) -> Result<Description> {
         let mut can = Capabilities::default();
-        (can.separate_streams, can.query, can.stream_wait, can.host_work, can.async_copy) = (true, true, true, true, true);
+        (can.separate_streams, can.query, can.stream_wait, can.host_work, can.async_copy) =
+            (true, true, true, true, true);
         Ok(Description::new("a runtime of its own", 1, can))
     }
 
@@ -91,7 +93,9 @@ unsafe impl Backend for Outside {
 
     fn enqueue(&self, stream: RawStream, work: HostWork) -> Result<()> {
         let callback = HostCalls::run as *const () as usize;
-        self.calls.launch(stream, work, |data| self.call(c"hipLaunchHostFunc", &[stream.handle, callback, data as usize]))
+        self.calls.launch(stream, work, |data| {
+            self.call(c"hipLaunchHostFunc", &[stream.handle, callback, data as usize])
+        })
     }
 
     fn work_mark(&self, _: RawStream) -> Result<u64> {
