@@ -53,7 +53,9 @@ cases! {
     #[alone]
     fn dropped_buffers_are_not_freed_while_that_would_stall_the_device(t) {
         let (allocator, stream) = (t.context().allocator(), t.stream()?);
-        let idle = (allocator.host_buffer(20 << 20)?, allocator.device_buffer(20 << 20)?);
+        let idle = allocator.host_buffer(20 << 20);
+        need(!idle.as_ref().is_err_and(|error| error.kind() == onestream::ErrorKind::OutOfMemory), "the device has too little memory")?;
+        let idle = (idle?, allocator.device_buffer(20 << 20)?);
         drop(idle);
         let (gate, mut first_byte) = (t.gate(&stream)?, allocator.host_buffer(1)?);
         for _ in 0..if t.double().is_ok() || !t.can.capture { 5 } else { 50 } {
