@@ -75,10 +75,7 @@ impl Plugin {
         })?;
         match asked {
             Some(done) => Ok(done),
-            // An idle stream still takes a moment to complete a fresh event.
-            None if self.can_query() => self.with_event(stream, |event| {
-                self.synchronize_event_for(event, std::time::Duration::from_millis(2))
-            }),
+            None if self.can_query() => self.probe(stream),
             None => self.drain(stream).map(|()| true),
         }
     }
@@ -88,6 +85,30 @@ impl Plugin {
             optional!(self.synchronize_stream(device, stream.handle as _)).transpose()
         })?;
         drained.map_or_else(|| self.with_event(stream, |event| self.synchronize_event(event)), Ok)
+    }
+
+    /// Asks through a fresh event. Destroying a pending one can wait for it, so that is kept for the next time.
+    fn probe(&self, stream: RawStream) -> Result<bool> {
+        let is_done = |event| {
+            // An idle stream still takes a moment to complete a fresh event.
+            match self.synchronize_event_for(event, std::time::Duration::from_millis(2)) {
+                Ok(false) => lock(&self.probes).push((stream, event)),
+                over => return self.discard(event).and(over),
+            }
+            Ok(false)
+        };
+        while let Some(earlier) = self.take_probe(stream) {
+            if !is_done(earlier)? {
+                return Ok(false);
+            }
+        }
+        let event = self.create_event(stream, EventFlags::default())?;
+        self.record_event(event, stream).inspect_err(|_| drop(self.discard(event)))?;
+        is_done(event)
+    }
+
+    fn take_probe(&self, stream: RawStream) -> Option<RawEvent> {
+        lock(&self.probes).extract_if(.., |(probed, _)| *probed == stream).next().map(|(_, event)| event)
     }
 
     fn has_host_memory(&self) -> bool {

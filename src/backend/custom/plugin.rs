@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use once_cell::sync::OnceCell;
 
 use super::in_use::InUse;
-use crate::backend::RawStream;
 use crate::backend::drivers::plugin_refusal as refusal;
 use crate::backend::host_calls::HostCalls;
+use crate::backend::{RawEvent, RawStream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::sync::lock;
 use crate::swallowed::OrWarn;
@@ -30,6 +30,8 @@ pub(super) struct Plugin {
     pub file: String,
     pub in_use: InUse,
     pub calls: HostCalls,
+    /// For a plugin without `query_stream`: the events that found their stream busy, and are still pending.
+    pub probes: Mutex<Vec<(RawStream, RawEvent)>>,
     /// Live streams that were made here. Handles may repeat, so each has a number as its `state`.
     pub streams: Mutex<HashSet<RawStream>>,
     pub next_stream: AtomicUsize,
@@ -56,6 +58,7 @@ impl Plugin {
             file,
             in_use,
             calls,
+            probes: Mutex::default(),
             streams,
             next_stream,
             devices,
