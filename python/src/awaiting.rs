@@ -4,13 +4,14 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
 use onestream::__front as front;
 use pyo3::prelude::*;
 
 use crate::errors::Raise;
+use crate::held::lock;
 
 struct Mailbox {
     keys: Mutex<Vec<u64>>,
@@ -22,7 +23,7 @@ struct Letter(Arc<Mailbox>, u64);
 
 impl Wake for Letter {
     fn wake(self: Arc<Self>) {
-        self.0.keys.lock().unwrap_or_else(PoisonError::into_inner).push(self.1);
+        lock(&self.0.keys).push(self.1);
         // A full socket has rung already.
         let _ = (&self.0.bell).write(&[0]);
     }
@@ -47,7 +48,7 @@ impl Notifier {
 
     fn drain(&self) -> Vec<u64> {
         while (&self.0.ear).read(&mut [0; 4096]).is_ok_and(|count| count > 0) {}
-        std::mem::take(&mut self.0.keys.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.0.keys))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The `Graph` class.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use onestream::__front::Recording;
 use onestream::ErrorKind;
@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 
 use crate::devices::Argument;
 use crate::errors::{Raise, fail};
+use crate::held::lock;
 use crate::stream::{Stream, any_stream, refuse_pickle};
 
 /// Captured work, from `with stream.capture() as graph:`. Keep the memory that it uses alive.
@@ -26,7 +27,7 @@ impl Graph {
     }
 
     fn _end(&self, py: Python<'_>, keep: bool) -> PyResult<()> {
-        let recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let recording = lock(&self.recording).take();
         let graph = py.detach(|| recording.filter(|_| keep).map(Recording::end).transpose()).raise()?;
         graph.map(|graph| self.finished.set(graph));
         Ok(())
