@@ -16,14 +16,33 @@ from cuda.core import Device
 ROUNDS = 21
 
 
+def report(operation: str, contender: str, nanoseconds: float) -> None:
+    print(json.dumps({"operation": operation, "contender": contender, "value": round(nanoseconds, 2)}))
+
+
 def race(
     operation: str, names: dict[str, object], contenders: dict[str, str], count: int = 20_000, calls: int = 1
 ) -> None:
     timers = {name: timeit.Timer(statement, globals=names) for name, statement in contenders.items()}
     rounds = [{name: timer.timeit(count) for name, timer in timers.items()} for _ in range(ROUNDS)]
     for name in timers:
-        value = statistics.median(times[name] for times in rounds) / count / calls * 1e9
-        print(json.dumps({"operation": operation, "contender": name, "value": round(value, 2)}))
+        report(operation, name, statistics.median(times[name] for times in rounds) / count / calls * 1e9)
+
+
+def small_cupy_op() -> None:
+    """The same op on the same stream, with CuPy asking onestream and with CuPy on its own, in turns."""
+    values, stream = cupy.zeros(4, "f"), onestream.Stream()
+    timer = timeit.Timer(lambda: cupy.add(values, values, out=values))
+    times: dict[str, list[float]] = {"onestream": [], "CuPy alone": []}
+    for _ in range(2 * ROUNDS):
+        onestream.attach("cupy")
+        with stream:
+            times["onestream"].append(timer.timeit(2000))
+        onestream.detach("cupy")
+        with stream.to_cupy():
+            times["CuPy alone"].append(timer.timeit(2000))
+    for name, seconds in times.items():
+        report("a small CuPy op in a scope", name, statistics.median(seconds) / 2000 * 1e9)
 
 
 def main() -> None:
@@ -64,7 +83,9 @@ def main() -> None:
         5000,
     )
     onestream.attach("cupy")
-    race("PyTorch and CuPy attached: with s", names, {"onestream": "with a: pass"}, 2000)
+    both = {"onestream": "with a: pass", "PyTorch": "with torch_stream: pass"}
+    race("PyTorch and CuPy attached: with s", names, both, 5000)
+    small_cupy_op()
 
 
 if __name__ == "__main__":

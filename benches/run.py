@@ -35,6 +35,8 @@ TARGETS = [
     Target("Python: wait_stream", "cuda.core", 1.5),
     Target("PyTorch attached: current_stream()", "PyTorch", 25),
     Target("PyTorch attached: with s", "PyTorch", 1),
+    Target("PyTorch and CuPy attached: with s", "PyTorch", 1),
+    Target("a small CuPy op in a scope", "CuPy alone", 1 / 1.03),
     Target("cpu: a million jobs", "crossbeam", 1 / 1.5),
 ]
 

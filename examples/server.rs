@@ -1,7 +1,9 @@
-//! Serves concurrent requests on tokio, each on a stream of its own.
+//! Serves concurrent requests on tokio, each on a stream from a small pool.
+//!
+//! A new stream for each request would work too, but libraries such as cuBLAS keep memory for every stream.
 
-use onestream::native::{self, Stream};
-use onestream::{FutureExt, Result};
+use onestream::native;
+use onestream::{FutureExt, Result, StreamPool};
 
 const REQUESTS: u8 = 32;
 const BYTES: usize = 4096;
@@ -20,9 +22,11 @@ async fn answer(request: u8) -> Result<usize> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut tasks = Vec::new();
+    let (pool, mut tasks) = (StreamPool::new(4, native::get_device()?)?, Vec::new());
     for request in 0..REQUESTS {
-        tasks.push((request, tokio::spawn(answer(request).on_stream(Stream::new(None)?.as_ref()))));
+        // The task holds this until it ends, which is how the pool knows its least used stream.
+        let stream = pool.stream();
+        tasks.push((request, tokio::spawn(async move { answer(request).on_stream(&stream).await })));
     }
     for (request, task) in tasks {
         if task.await??? != usize::from(request) * BYTES {

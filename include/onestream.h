@@ -43,6 +43,9 @@ typedef struct onestream_backend onestream_backend;
 /* A reference to a stream or an event. Release each one that a function gives you. */
 typedef struct onestream_stream onestream_stream;
 typedef struct onestream_event onestream_event;
+/* A fixed number of streams that a server's requests share, and one use of one of them. */
+typedef struct onestream_pool onestream_pool;
+typedef struct onestream_lease onestream_lease;
 typedef struct { uint64_t token; } onestream_scope;
 
 /* This thread's last failure, valid until its next. Never null. */
@@ -79,6 +82,14 @@ onestream_status onestream_stream_wait_stream(const onestream_stream *stream, co
 onestream_status onestream_stream_wait_event(const onestream_stream *stream, const onestream_event *event);
 /* `work` must not throw, nor call the stream's driver. `data` may be null. */
 onestream_status onestream_stream_enqueue(const onestream_stream *stream, void (*work)(void *data), void *data);
+
+/* Pools. `size` is from 1 to 1024. A pool may be released before its leases. */
+onestream_status onestream_pool_create(const onestream_backend *backend, int32_t device, size_t size, int32_t priority, onestream_pool **pool);
+onestream_status onestream_pool_release(onestream_pool *pool);
+/* Gives the stream with the fewest leases, and of those the first. It never waits. `*stream` belongs to the
+ * lease: release only that. */
+onestream_status onestream_pool_lease(const onestream_pool *pool, onestream_lease **lease, const onestream_stream **stream);
+onestream_status onestream_lease_release(onestream_lease *lease);
 
 /* Events. One takes its device from the first stream that it is recorded on. */
 onestream_status onestream_event_create(uint32_t flags, onestream_event **event);

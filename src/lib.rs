@@ -59,6 +59,7 @@ pub use api::current::Current;
 pub use api::done::Done;
 pub use api::event::{Event, EventBuilder};
 pub use api::memory::{Allocator, DeviceBuffer, HostBuffer};
+pub use api::pool::{PooledStream, StreamPool};
 pub use api::root::{
     BackendInfo, backends, clear_current_stream, default_stream, device_count, enter_device,
     get_current_stream, get_device, set_current_stream, set_device, set_process_stream, synchronize,
@@ -100,6 +101,7 @@ pub mod __front {
     pub use crate::api::capture::Recording;
     pub use crate::api::devices::{OpenBackend, OpenDevice};
     pub use crate::api::done::{check_started, observe};
+    pub use crate::api::event::borrow_event;
     pub use crate::api::root::set_for_thread;
     pub use crate::api::scope::{enter, innermost, leave, leave_labelled, warn};
     pub use crate::api::stream::{capabilities, is_only_handle, make_immortal, owner};
@@ -108,6 +110,7 @@ pub mod __front {
     pub use crate::link::election::{table, table_in_use};
     pub use crate::link::python::{CAPSULE_NAME, holds_gil};
     pub use crate::link::{Framework, Label, Left, Owner, Traits};
+    pub use crate::os::fork::generation as fork_generation;
 
     /// The conformance suite of release 0.1.0 opens its backends by this name.
     pub fn open(name: &str) -> crate::Result<OpenBackend> {

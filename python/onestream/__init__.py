@@ -7,7 +7,7 @@ import os as _os
 import typing as _typing
 
 # The native module calls into several of these, and imports none itself.
-from . import _awaiting, _callbacks, _frameworks, _lifetime, _native, _overlap  # noqa: F401
+from . import _awaiting, _callbacks, _foreign_events, _frameworks, _lifetime, _native, _overlap  # noqa: F401
 from ._errors import (
     CaptureError,
     DriverError,
@@ -19,12 +19,13 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from ._frameworks import Holding, Status, attach, detach, register, status
+from ._frameworks import attach, detach, register, unify
 from ._isolation import carry
 from ._native import (
     Event,
     Graph,
     Stream,
+    StreamPool,
     clear_stream,
     current_stream,
     default_stream,
@@ -40,6 +41,7 @@ from ._native import (
     synchronize,
 )
 from ._scopes import device, stream
+from ._status import Holding, Status, status
 
 if _typing.TYPE_CHECKING:
     import asyncio
@@ -59,6 +61,7 @@ __all__ = [
     "StateError",
     "Status",
     "Stream",
+    "StreamPool",
     "UnavailableError",
     "UnsupportedError",
     "attach",
@@ -86,6 +89,7 @@ __all__ = [
     "status",
     "stream",
     "synchronize",
+    "unify",
 ]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ._errors import from_native
-from ._foreign import as_stream, gpu_backend, paddle_streams
+from ._foreign import as_stream, paddle_streams, to_cupy
 from ._native import Stream
 
 Action = Callable[[], object] | None
@@ -19,7 +19,6 @@ class CuPy:
 
     def __init__(self, cupy: Any) -> None:
         self._cuda = cupy.cuda
-        self._has_protocol = hasattr(cupy.cuda.Stream, "from_external") and gpu_backend("cupy") == "cuda"
         # CuPy's own, also once `_cupy_blocks` has wrapped them.
         methods = cupy.cuda.Stream.__enter__, cupy.cuda.Stream.__exit__
         self._push, self._pop = (getattr(method, "__wrapped__", method) for method in methods)
@@ -30,21 +29,12 @@ class CuPy:
     def current(self, index: int) -> int:
         return int(self.owner(index).ptr)
 
-    def _wrap(self, stream: Stream) -> Any:
-        if stream.raw_stream == 0:
-            return self._cuda.Stream.null
-        if self._has_protocol:
-            return self._cuda.Stream.from_external(stream)
-        wrapper = self._cuda.ExternalStream(stream.raw_stream, stream.device_index)
-        wrapper._keeps_alive = stream
-        return wrapper
-
     def set(self, stream: Stream) -> None:
-        self._wrap(stream).use()
+        to_cupy(stream).use()
 
     def steps(self, stream: Stream) -> Steps:
         # CuPy's own `with` returns to the top of its stack, not to what `use` set, so both are kept right.
-        before, wrapper = self.owner(stream.device_index), self._wrap(stream)
+        before, wrapper = self.owner(stream.device_index), to_cupy(stream)
         return (None, before.use), (partial(self._push, wrapper), partial(self._pop, wrapper, None, None, None))
 
 

@@ -1,7 +1,9 @@
 """Other libraries' streams and devices. They are known by their attributes, so none is imported."""
 
+import importlib
 import operator
 import sys
+import types
 import weakref
 from typing import Any
 
@@ -13,7 +15,7 @@ paddle_streams: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.Weak
 """The Paddle object of each adopted stream, since Paddle takes no other on a plugin's device."""
 
 
-def _library(obj: object) -> set[str]:
+def library_of(obj: object) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(obj).__mro__}
 
 
@@ -29,7 +31,7 @@ def gpu_backend(library: str) -> str:
 
 def device_of(obj: Any) -> str | int:
     """Reads a torch.device, a Paddle place, a CuPy or cuda.core device, or a NumPy integer."""
-    libraries = _library(obj)
+    libraries = library_of(obj)
     if hasattr(obj, "__index__") and "cupy" not in libraries and not isinstance(obj, bool):
         return operator.index(obj)
     if "torch" in libraries and isinstance(getattr(obj, "type", None), str):
@@ -48,7 +50,7 @@ def device_of(obj: Any) -> str | int:
 
 def _describe(obj: Any) -> tuple[Any, Any]:
     """A stream object's handle and device."""
-    libraries = _library(obj)
+    libraries = library_of(obj)
     if "paddle" in libraries or hasattr(obj, "stream_base"):
         # Paddle has __cuda_stream__ on every device.
         base = getattr(obj, "stream_base", obj)
@@ -93,6 +95,8 @@ def as_stream(obj: Any, index: int | None = None) -> Stream:
     stream = _adopt(handle, device, obj)
     if hasattr(obj, "stream_base"):
         paddle_streams[stream.device, stream.raw_stream] = obj
+    elif "torch" in library_of(obj) and hasattr(obj, "stream_id"):
+        _native.note_pytorch_stream(stream, obj.stream_id)
     return stream
 
 
@@ -106,3 +110,49 @@ def from_external(obj: Any, device: Any = None) -> Stream:
     if stream.device != wanted:
         raise from_native("InvalidArgument", f"the stream is on {stream.device}, not on {wanted}: leave the device out")
     return stream
+
+
+def _imported_for(library: str, stream: Stream) -> Any:
+    module = sys.modules.get(library) or importlib.import_module(library)
+    if stream.device.partition(":")[0] != gpu_backend(library):
+        raise from_native(
+            "InvalidArgument", f"this {library} cannot use a stream of {stream.device}: pass one of its GPU's"
+        )
+    return module
+
+
+def to_torch(stream: Stream) -> Any:
+    cuda, owner = _imported_for("torch", stream).cuda, stream._owner()
+    if stream.raw_stream == 0:
+        return cuda.default_stream(stream.device_index)
+    if isinstance(owner, cuda.Stream):
+        return owner
+    if (current := cuda.current_stream(stream.device_index)).cuda_stream == stream.raw_stream:
+        # It keeps its id, by which PyTorch compares streams.
+        theirs = cuda.Stream(
+            stream_id=current.stream_id, device_index=current.device_index, device_type=current.device_type
+        )
+    else:
+        theirs = cuda.ExternalStream(stream.raw_stream, stream.device_index)
+    stream._keep()
+    # Otherwise the queue could be reused for a new stream while PyTorch's object is still in use.
+    theirs._onestream = stream
+    return theirs
+
+
+def to_cupy(stream: Stream) -> Any:
+    cuda, owner = _imported_for("cupy", stream).cuda, stream._owner()
+    if stream.raw_stream == 0:
+        return cuda.Stream.null
+    if "cupy" in library_of(owner):
+        return owner
+    if hasattr(cuda.Stream, "from_external"):
+        # A hip stream lacks the protocol, and this is all that CuPy wants of it.
+        theirs = cuda.Stream.from_external(
+            types.SimpleNamespace(__cuda_stream__=lambda raw=stream.raw_stream: (0, raw))
+        )
+        theirs.device_id = stream.device_index
+    else:
+        theirs = cuda.ExternalStream(stream.raw_stream, stream.device_index)
+    theirs._onestream = stream
+    return theirs

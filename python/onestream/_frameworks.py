@@ -1,6 +1,7 @@
-"""Attaching frameworks, and showing what each holds."""
+"""Attaching frameworks, and `unify`."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import sys
@@ -8,51 +9,84 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _adapters, _cupy_blocks, _imports, _native
+from . import _adapters, _cupy, _cupy_blocks, _imports, _native, _numba
 from ._errors import Error, UnavailableError, from_native
 from ._foreign import gpu_backend
 
 _VARIABLE = "ONESTREAM_FRAMEWORKS"
+attached: set[str] = set()
+"""Those of `KNOWN` that were attached from here."""
+_is_unified = False
 _uses_frames = False
 _unprepared: dict[str, Any] = {}
 """The attached modules with a stream per thread that `prepare_for_frames` has yet to see."""
 
 
-def _attach_torch(_: Any) -> None:
+def _attach_torch(torch: Any) -> None:
     _native.attach_pytorch()
+    # A program whose dependency merely imports PyTorch must not be led to PyTorch's default stream.
+    if hasattr(cuda := getattr(torch, "cuda", None), "_lazy_call"):
+        _native.set_unused("torch", True)
+        cuda._lazy_call(functools.partial(_native.set_unused, "torch", False))  # type: ignore[union-attr]
 
 
-def _attach_cupy(cupy: Any) -> None:
-    _native.attach_adapter("cupy", gpu_backend("cupy"), _adapters.CuPy(cupy))
+def _is_gpu_torch(torch: Any) -> bool:
+    # A module of that name need not be PyTorch: it can be a stub, or an empty folder.
+    version = getattr(torch, "version", None)
+    return isinstance(getattr(version, "cuda", None) or getattr(version, "hip", None), str)
 
 
-def _attach_paddle(paddle: Any) -> None:
+def _attach_tvm_ffi(tvm_ffi: Any) -> None:
+    functions = tvm_ffi.LIB.TVMFFIEnvGetStream, tvm_ffi.LIB.TVMFFIEnvSetStream
+    _native.attach_tvm_ffi(*(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions))
+
+
+def _paddle_places(paddle: Any) -> dict[str, str]:
+    """Paddle's name for each backend that it has."""
     places = {name: name for name in paddle.device.get_all_custom_device_type() or []}
     if paddle.is_compiled_with_cuda():
         places[gpu_backend("paddle")] = "gpu"
     if paddle.is_compiled_with_xpu():
         places["xpu"] = "xpu"
-    if not places:
+    return places
+
+
+def _attach_paddle(paddle: Any) -> None:
+    if not (places := _paddle_places(paddle)):
         raise from_native("Unavailable", "this Paddle has no device with streams: install a GPU build or a plugin")
     for backend, place in places.items():
         _native.attach_adapter("paddle", backend, _adapters.Paddle(paddle, place))
 
 
-_KNOWN: dict[str, Callable[[Any], None]] = {
-    "torch": _attach_torch,
-    "cupy": _attach_cupy,
-    "paddle": _attach_paddle,
+class _Framework(NamedTuple):
+    module: str
+    attach: Callable[[Any], None]
+    has_streams: Callable[[Any], object] = bool
+    """Whether this build of it runs on a device."""
+    unify: Callable[[], object] = lambda: None
+    unpatch: Callable[[], None] = lambda: None
+
+
+KNOWN = {
+    "torch": _Framework("torch", _attach_torch, _is_gpu_torch),
+    "cupy": _Framework("cupy", _cupy.attach, unify=_cupy.unify, unpatch=_cupy.unpatch),
+    "paddle": _Framework("paddle", _attach_paddle, lambda paddle: hasattr(paddle, "device") and _paddle_places(paddle)),
+    "numba": _Framework("numba.cuda", _numba.attach, unify=_numba.patch, unpatch=_numba.unpatch),
+    "tvm_ffi": _Framework("tvm_ffi", _attach_tvm_ffi),
 }
 
 
 def attach(name: str) -> None:
-    """Keeps the current stream of "torch", "cupy" or "paddle" in step with onestream's. It must be imported."""
-    if name not in _KNOWN:
-        raise from_native("InvalidArgument", f"{name!r} is not one of {', '.join(_KNOWN)}: use onestream.register")
-    if (module := sys.modules.get(name)) is None:
-        raise from_native("Unavailable", f"{name} is not imported: import it first")
-    _KNOWN[name](module)
-    if name != "paddle":
+    """Keeps "torch", "cupy", "paddle", "numba" or "tvm_ffi" on onestream's current stream. It must be imported."""
+    if name not in KNOWN:
+        raise from_native("InvalidArgument", f"{name!r} is not one of {', '.join(KNOWN)}: use onestream.register")
+    if (module := sys.modules.get(KNOWN[name].module)) is None:
+        raise from_native("Unavailable", f"{KNOWN[name].module} is not imported: import it first")
+    KNOWN[name].attach(module)
+    attached.add(name)
+    if _is_unified:
+        KNOWN[name].unify()
+    if name in ("torch", "cupy"):
         _unprepared[name] = module
     if _uses_frames:
         prepare_for_frames()
@@ -60,10 +94,26 @@ def attach(name: str) -> None:
 
 def detach(name: str) -> bool:
     """Stops following and setting a framework, even one that is imported later. Says whether it was attached."""
-    if name in _KNOWN:
-        _imports.cancel(name)
+    if name in KNOWN:
+        _imports.cancel(KNOWN[name].module)
         _unprepared.pop(name, None)
+        KNOWN[name].unpatch()
+        attached.discard(name)
     return _native.detach(name)
+
+
+def unify() -> None:
+    """From here on every followed library has one current stream on each thread, whichever of them sets it.
+
+    Without this, that holds only inside onestream's scopes and after its setters. Libraries may be imported before
+    or after the call, and it starts no driver. `ONESTREAM_UNIFY=1` makes the call when onestream is imported.
+    """
+    global _is_unified
+    if not _is_unified:
+        _is_unified = True
+        for name in sorted(attached):
+            KNOWN[name].unify()
+        _native.set_unified()
 
 
 def register(name: str, backend: str, getter: Callable[[str], Any], setter: Callable[[_native.Stream], object]) -> None:
@@ -81,9 +131,7 @@ def _attach_if_it_has_streams(name: str) -> None:
     try:
         attach(name)
     except UnavailableError as error:
-        # A module of that name need not be PyTorch: it can be a stub, or an empty folder.
-        version = getattr(sys.modules["torch"], "version", None) if name == "torch" else None
-        if isinstance(getattr(version, "cuda", None) or getattr(version, "hip", None), str):
+        if name == "torch" and _is_gpu_torch(sys.modules["torch"]):
             warnings.warn(f"onestream cannot follow torch: {error}", RuntimeWarning, stacklevel=2)
     except Exception as error:
         # This runs inside someone else's import, which must not fail.
@@ -105,39 +153,15 @@ def prepare_for_frames() -> None:
 
 
 def attach_automatically() -> None:
-    setting = os.environ.get(_VARIABLE, "").strip().lower() or ",".join(_KNOWN)
+    setting = os.environ.get(_VARIABLE, "").strip().lower() or ",".join(KNOWN)
     names = [name.strip() for name in setting.split(",") if name.strip() not in ("", "none")]
-    if any(name not in _KNOWN for name in names):
+    if any(name not in KNOWN for name in names):
         raise from_native(
-            "InvalidArgument", f"{_VARIABLE} is {setting!r}: set it to none, or to some of {','.join(_KNOWN)}"
+            "InvalidArgument", f"{_VARIABLE} is {setting!r}: set it to none, or to some of {','.join(KNOWN)}"
         )
+    if (unified := os.environ.get("ONESTREAM_UNIFY", "").strip()) not in ("", "0", "1"):
+        raise from_native("InvalidArgument", f"ONESTREAM_UNIFY is {unified!r}: set it to 1 or 0")
     for name in names:
-        _imports.when_imported(name, functools.partial(_attach_if_it_has_streams, name))
-
-
-class Holding(NamedTuple):
-    """What one library holds as current."""
-
-    name: str
-    raw_stream: int | None
-    agrees: bool
-
-
-class Status(tuple[Holding, ...]):
-    """What onestream, then each attached framework, holds as current on this thread."""
-
-    @property
-    def agrees(self) -> bool:
-        """Whether all hold the same stream."""
-        return all(holding.agrees for holding in self)
-
-    def __repr__(self) -> str:
-        return "\n".join(
-            f"{name:<10} {'out of reach' if raw is None else hex(raw)}{'' if agrees else '  <- disagrees'}"
-            for name, raw, agrees in self
-        )
-
-
-def status(device: Any = None) -> Status:
-    """Shows what each library holds as a device's current stream on this thread, and marks any that disagree."""
-    return Status(Holding(*row) for row in _native.holdings(device))
+        _imports.when_imported(KNOWN[name].module, functools.partial(_attach_if_it_has_streams, name))
+    if unified == "1":
+        unify()

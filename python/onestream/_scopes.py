@@ -3,12 +3,12 @@
 import contextlib
 import opcode
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from typing import Any
 
-from . import _native
+from . import _isolation, _native, _temporaries
 from ._foreign import as_stream
-from ._native import Graph, Stream
+from ._native import Graph, Stream, StreamPool
 
 
 def is_about_to_enter() -> bool:
@@ -50,9 +50,27 @@ def fork_join(side: Stream) -> Iterator[Stream]:
 
 
 @contextlib.contextmanager
+def pooled(pool: StreamPool) -> Iterator[Stream]:
+    stream, lease = pool._lease()
+    try:
+        with stream:
+            yield stream
+    finally:
+        lease.end()
+
+
+async def run_pooled(pool: StreamPool, coro: Awaitable[Any]) -> Any:
+    stream, lease = pool._lease()
+    try:
+        return await _isolation.run_on(coro, stream)
+    finally:
+        lease.end()
+
+
+@contextlib.contextmanager
 def capture(stream: Stream) -> Iterator[Graph]:
-    with stream:
-        graph, finished = Graph._begin(stream), False
+    with stream, _temporaries.diverted(stream.device) as kept:
+        graph, finished = Graph._begin(stream, kept), False
         try:
             yield graph
             finished = True

@@ -17,6 +17,7 @@ static LAST_READ: WithGil<Cell<Option<Py<Stream>>>> = WithGil::new(Cell::new(Non
 #[inline]
 pub fn forget_last_read(py: Python<'_>) {
     drop(LAST_READ.get(py).take().map(|last| last.into_bound(py)));
+    crate::cupy_slots::forget_last_object(py);
 }
 
 /// A device's current stream on this thread.

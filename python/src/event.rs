@@ -3,14 +3,23 @@
 use pyo3::prelude::*;
 
 use crate::awaiting::Done;
+use crate::calls::call_python;
 use crate::devices::{self, Argument};
 use crate::errors::Raise;
-use crate::stream::{Stream, any_stream, refuse_pickle};
+use crate::stream::{any_stream, refuse_pickle, wait_for};
 use crate::waits;
 
 /// A point in a stream's work. It takes its device from its first record, and is complete until then.
 #[pyclass(frozen, weakref, module = "onestream")]
 pub struct Event(pub onestream::Event);
+
+/// Another library's event, which the caller keeps alive while it uses the result.
+#[pyfunction]
+#[allow(unsafe_code)]
+pub fn borrow_event(py: Python<'_>, device: Argument, handle: usize) -> PyResult<Event> {
+    // SAFETY: the caller has read the handle from a live event of that backend.
+    unsafe { onestream::__front::borrow_event(devices::resolve(py, device)?, handle) }.map(Event).raise()
+}
 
 #[pymethods]
 impl Event {
@@ -48,7 +57,7 @@ impl Event {
     /// Makes the later work of `stream`, or of the current stream, wait for this event.
     #[pyo3(signature = (stream=None))]
     fn wait(&self, py: Python<'_>, stream: Argument) -> PyResult<()> {
-        Stream(self.stream_or_current(py, stream)?).wait_event(py, self)
+        wait_for(py, &self.stream_or_current(py, stream)?, &self.0)
     }
 
     /// Whether the work before its latest record is done.
@@ -68,8 +77,13 @@ impl Event {
     }
 
     /// The milliseconds from this event to `end_event`. Both must keep time and be complete.
-    fn elapsed_time(&self, py: Python<'_>, end_event: &Self) -> PyResult<f64> {
-        py.detach(|| self.0.elapsed_ms(&end_event.0)).raise()
+    fn elapsed_time(&self, py: Python<'_>, end_event: &Bound<'_, PyAny>) -> PyResult<f64> {
+        let end = match end_event.cast_exact::<Self>() {
+            Ok(ours) => ours.clone(),
+            Err(_) => call_python(py, "_foreign_events", "borrow", (end_event,))?.cast_into()?,
+        };
+        let end = &end.get().0;
+        py.detach(|| self.0.elapsed_ms(end)).raise()
     }
 
     fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -27,7 +27,7 @@ thread_local! {
 }
 
 /// Runs `body` if this thread holds the GIL, after what it owes.
-fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Option<T>> {
+pub fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Option<T>> {
     let run = |py: Python<'_>| {
         let pay = |(device, steps): &(Device, Held)| {
             let token = OpenDevice::open(*device).and_then(|device| device.enter_labelled(Label::default()));
@@ -67,9 +67,18 @@ fn undo(steps: &Bound<'_, PyTuple>) -> PyResult<()> {
 }
 
 /// An adapter from `onestream._adapters`.
-struct Adapter(Held, Traits);
+pub struct Adapter(Held, Traits);
 
 impl Adapter {
+    pub fn new(adapter: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let traits = Traits {
+            rank: adapter.getattr("rank")?.extract()?,
+            process_wide: adapter.getattr("process_wide")?.extract()?,
+            holds_reference: adapter.getattr("holds_reference")?.extract()?,
+        };
+        Ok(Self(Held::new(adapter.clone().unbind()), traits))
+    }
+
     /// Calls a method that may be called again if it is interrupted.
     fn ask<'py>(
         &self,
@@ -120,12 +129,23 @@ unsafe impl Framework<onestream::Stream> for Adapter {
 
 #[pyfunction]
 pub fn attach_adapter(name: &str, backend: &str, adapter: &Bound<'_, PyAny>) -> PyResult<()> {
-    let traits = Traits {
-        rank: adapter.getattr("rank")?.extract()?,
-        process_wide: adapter.getattr("process_wide")?.extract()?,
-        holds_reference: adapter.getattr("holds_reference")?.extract()?,
-    };
-    onestream::frameworks::attach(name, backend, Adapter(Held::new(adapter.clone().unbind()), traits)).raise()
+    onestream::frameworks::attach(name, backend, Adapter::new(adapter)?).raise()
+}
+
+/// For a refinement that the engine of release 0.1.0 lacks, and that a program can do without.
+fn if_supported(outcome: Result<()>) -> PyResult<()> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::Unsupported { Ok(()) } else { Err(error) }).raise()
+}
+
+#[pyfunction]
+pub fn set_unused(name: &str, unused: bool) -> PyResult<()> {
+    if_supported(onestream::frameworks::set_unused(name, unused))
+}
+
+#[pyfunction]
+pub fn note_pytorch_stream(stream: &Stream, id: i64) -> PyResult<()> {
+    // SAFETY: the caller has read the handle and the id from one `torch.Stream`.
+    if_supported(unsafe { onestream::frameworks::note_pytorch_stream(&stream.0, id) })
 }
 
 #[pyfunction]

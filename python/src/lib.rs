@@ -2,12 +2,14 @@
 
 mod awaiting;
 mod calls;
+mod cupy_slots;
 mod current;
 mod devices;
 mod errors;
 mod event;
 mod failures;
 mod fastcall;
+mod follower;
 mod frames;
 mod frameworks;
 mod graph;
@@ -15,8 +17,11 @@ mod held;
 mod interrupts;
 mod logging;
 mod main_thread;
+mod pool;
+mod sharing;
 mod stream;
 mod tasks;
+mod tvm_ffi;
 mod waits;
 mod with_blocks;
 mod work;
@@ -36,6 +41,8 @@ mod _native {
     #[pymodule_export]
     use crate::calls::close;
     #[pymodule_export]
+    use crate::cupy_slots::{patch_cupy, probe_cupy, unpatch_cupy};
+    #[pymodule_export]
     use crate::current::{clear_stream, current_stream, default_stream, set_process_stream, set_stream};
     #[pymodule_export]
     use crate::devices::{
@@ -44,19 +51,29 @@ mod _native {
     };
     use crate::errors::Raise;
     #[pymodule_export]
-    use crate::event::Event;
+    use crate::event::{Event, borrow_event};
+    #[pymodule_export]
+    use crate::follower::attach_follower;
     #[pymodule_export]
     use crate::frames::{Frame, running_frame};
     #[pymodule_export]
-    use crate::frameworks::{attach_adapter, attach_pytorch, detach, holdings};
+    use crate::frameworks::{
+        attach_adapter, attach_pytorch, detach, holdings, note_pytorch_stream, set_unused,
+    };
     #[pymodule_export]
     use crate::graph::Graph;
     #[pymodule_export]
     use crate::main_thread::set_main_thread;
     #[pymodule_export]
+    use crate::pool::{Lease, StreamPool};
+    #[pymodule_export]
+    use crate::sharing::{set_unified, shared_stream};
+    #[pymodule_export]
     use crate::stream::{Stream, adopt};
     #[pymodule_export]
     use crate::tasks::{watch_asyncio, watch_scheduler};
+    #[pymodule_export]
+    use crate::tvm_ffi::attach_tvm_ffi;
     #[pymodule_export]
     use crate::with_blocks::{ExitDescriptor, enter_device};
 

@@ -43,6 +43,16 @@ pub fn any_stream<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Cow<'a, onestrea
     }
 }
 
+/// A number too large for the engine is still out of range once it is clamped, and gets that error.
+pub fn priority_of(number: i64) -> onestream::Priority {
+    (number.clamp(i32::MIN.into(), i32::MAX.into()) as i32).into()
+}
+
+/// Makes the later work of `stream` wait for the event's latest record.
+pub fn wait_for(py: Python<'_>, stream: &onestream::Stream, event: &onestream::Event) -> PyResult<()> {
+    waits::order(py, stream, || event.device(), || event.done(), || stream.wait_event(event))
+}
+
 pub fn refuse_pickle(what: &str) -> PyErr {
     PyTypeError::new_err(format!(
         "a onestream.{what} cannot be pickled or copied, since it exists only in this process: make a new one where it is needed"
@@ -64,9 +74,8 @@ impl Stream {
     #[new]
     #[pyo3(signature = (device=None, priority=0, *, blocking=false))]
     fn new(py: Python<'_>, device: Argument, priority: i64, blocking: bool) -> PyResult<Self> {
-        let (device, priority) =
-            (devices::resolve(py, device)?, priority.clamp(i32::MIN.into(), i32::MAX.into()) as i32);
-        py.detach(|| device.new_stream(priority.into(), blocking)).map(Self).raise()
+        let device = devices::resolve(py, device)?;
+        py.detach(|| device.new_stream(priority_of(priority), blocking)).map(Self).raise()
     }
 
     /// Adopts a stream of PyTorch, CuPy or Paddle, anything with `__cuda_stream__`, or a raw handle, and keeps
@@ -167,22 +176,48 @@ impl Stream {
         )
     }
 
-    /// Makes its later work wait for the event's latest record. The host does not wait.
-    pub fn wait_event(&self, py: Python<'_>, event: &Event) -> PyResult<()> {
-        waits::order(py, &self.0, || event.0.device(), || event.0.done(), || self.0.wait_event(&event.0))
+    /// Makes its later work wait for the latest record of an event, ours or another library's. The host does not wait.
+    fn wait_event(slf: &Bound<'_, Self>, event: &Bound<'_, PyAny>) -> PyResult<()> {
+        match event.cast_exact::<Event>() {
+            Ok(ours) => wait_for(slf.py(), &slf.get().0, &ours.get().0),
+            Err(_) => call_python(slf.py(), "_foreign_events", "wait", (slf, event)).map(drop),
+        }
     }
 
-    /// Records `event`, or a new one, and returns it.
+    /// Records `event`, which may be another library's, or a new one, and returns it.
     #[pyo3(signature = (event=None))]
     fn record_event<'py>(
-        &self,
-        py: Python<'py>,
-        event: Option<Bound<'py, Event>>,
-    ) -> PyResult<Bound<'py, Event>> {
-        let event = event.map_or_else(|| Bound::new(py, Event(onestream::Event::new())), Ok)?;
-        let native = &event.get().0;
-        py.detach(|| native.record(&self.0)).raise()?;
+        slf: &Bound<'py, Self>,
+        event: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, stream) = (slf.py(), &slf.get().0);
+        let event =
+            event.map_or_else(|| Bound::new(py, Event(onestream::Event::new())).map(Bound::into_any), Ok)?;
+        match event.cast_exact::<Event>().map(|ours| &ours.get().0) {
+            Ok(native) => py.detach(|| native.record(stream)).raise()?,
+            Err(_) => drop(call_python(py, "_foreign_events", "record", (slf, &event))?),
+        }
         Ok(event)
+    }
+
+    /// The same queue as a `torch.cuda.Stream`, which keeps this one alive.
+    fn to_torch<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        call_python(slf.py(), "_foreign", "to_torch", (slf,))
+    }
+
+    /// The same queue as a `cupy.cuda.Stream`, which keeps this one alive.
+    fn to_cupy<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        call_python(slf.py(), "_foreign", "to_cupy", (slf,))
+    }
+
+    /// The object that it was adopted from, or None.
+    fn _owner(&self, py: Python<'_>) -> Option<Py<PyAny>> {
+        front::owner(&self.0)?.downcast_ref::<Held>().map(|owner| owner.object().clone_ref(py))
+    }
+
+    /// Keeps its handle valid for good.
+    fn _keep(&self) -> PyResult<()> {
+        front::make_immortal(&self.0).raise()
     }
 
     /// Runs `fn()` as the work of a cpu stream. Its exception comes back from the next synchronize.

@@ -192,6 +192,12 @@ impl OpenDevice {
         current::read(self.0.backend, self.0.index)
     }
 
+    /// Whether a scope, a task or a setter has chosen its stream on this thread.
+    #[inline]
+    pub fn has_choice(self) -> Result<bool> {
+        link::has_choice(self.0.handle)
+    }
+
     /// Has this thread follow the process's stream again.
     pub fn clear_stream(self) -> Result<()> {
         link::set_for_thread(self.handle(), None)

@@ -1,4 +1,5 @@
 //! An event of any backend.
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::fmt;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
+use super::devices::OpenDevice;
 use super::done::Done;
 use super::stream::Stream;
 use crate::backend::EventFlags;
@@ -120,6 +122,16 @@ impl Event {
     pub fn device(&self) -> Option<Device> {
         link::event_device(self.0.object.get()?.as_ref()).ok()?
     }
+}
+
+/// An event that stands for the latest record of another library's.
+///
+/// # Safety
+/// `handle` must be an event of the device's backend that outlives the result and every wait for it.
+pub unsafe fn borrow_event(device: OpenDevice, handle: usize) -> Result<Event> {
+    // SAFETY: by this function's contract.
+    let object = unsafe { link::borrow_event(device.handle(), handle) }?;
+    Ok(Event(Arc::new(Shared { flags: EventFlags::default(), object: object.into() })))
 }
 
 impl IntoFuture for &Event {

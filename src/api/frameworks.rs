@@ -60,6 +60,21 @@ pub unsafe fn register(
     attach(name, backend, Accessors(Arc::new((get, set))))
 }
 
+/// While a framework is unused, reads do not follow it to the default stream.
+#[doc(hidden)]
+pub fn set_unused(name: &str, unused: bool) -> Result<()> {
+    link::set_unused(name.to_owned(), unused)
+}
+
+/// Says by which id PyTorch knows `stream`, so that it is given back under that id.
+///
+/// # Safety
+/// `id` must be the `stream_id` of a `torch.Stream` with this handle.
+#[doc(hidden)]
+pub unsafe fn note_pytorch_stream(stream: &Stream, id: i64) -> Result<()> {
+    link::note_pytorch_stream(stream.handle(), id)
+}
+
 /// Attaches `framework` to a backend, in place of one of the same name there. The backend is not opened.
 #[doc(hidden)]
 pub fn attach(name: &str, backend: &str, framework: impl Framework<Stream>) -> Result<()> {

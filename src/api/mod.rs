@@ -12,6 +12,9 @@ pub(crate) mod event;
 pub mod frameworks;
 pub mod memory;
 mod memory_work;
+pub(crate) mod pool;
+#[cfg(feature = "pyo3")]
+mod python;
 pub(crate) mod root;
 pub(crate) mod scope;
 pub(crate) mod stream;

@@ -67,6 +67,23 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// Makes a stream. It is never called for the default stream: every method must take
     /// `RawStream::new(device, 0)` to mean that.
     fn create_stream(&self, device: usize, priority: i32, blocking: bool) -> Result<RawStream>;
+    /// The partition of `device` to which this thread has confined its work through the driver, or 0. The number
+    /// is never reused. Asked only if [`partitions`](crate::Capabilities::partitions) is set.
+    fn current_partition(&self, device: usize) -> Result<usize> {
+        let _ = device;
+        Ok(0)
+    }
+    /// As `create_stream`, in a partition. The stream's `state` must be that number.
+    fn create_partition_stream(
+        &self,
+        device: usize,
+        partition: usize,
+        priority: i32,
+        blocking: bool,
+    ) -> Result<RawStream> {
+        let _ = (device, partition, priority, blocking);
+        Err(no_partitions())
+    }
     /// Describes a foreign stream without disturbing a capture. `device` is where to assume that it is if
     /// the handle does not tell.
     ///
@@ -171,6 +188,12 @@ pub unsafe trait Backend: Send + Sync + 'static {
         let _ = (graph, stream);
         Err(no_capture())
     }
+}
+
+pub(crate) fn no_partitions() -> Error {
+    Error::unsupported(
+        "this backend cannot partition a device (cuda and hip can): use streams with priorities",
+    )
 }
 
 pub(crate) fn no_capture() -> Error {

@@ -133,6 +133,8 @@ pub struct Capabilities {
     pub zeroed_allocations: bool,
     /// Waiting for another device's event holds the host, even where `stream_wait` is set.
     pub device_local_events: bool,
+    /// Streams can be confined to a share of the device's compute units.
+    pub partitions: bool,
 }
 
 /// A backend's account of itself.

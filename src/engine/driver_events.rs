@@ -37,6 +37,8 @@ pub(super) struct DriverEvent {
     pub raw: RawEvent,
     pool: Option<&'static Spares>,
     captured_by: OnceLock<CapturedBy>,
+    /// Another library owns it.
+    pub is_borrowed: bool,
 }
 
 impl DriverEvent {
@@ -53,7 +55,12 @@ impl DriverEvent {
             Some(raw) => raw,
             None => driver.create_event(stream, flags)?,
         };
-        Ok(Self { device, raw, pool, captured_by: OnceLock::new() })
+        Ok(Self { device, raw, pool, captured_by: OnceLock::new(), is_borrowed: false })
+    }
+
+    pub fn borrowed(device: &'static DeviceState, handle: usize) -> Self {
+        let raw = RawEvent::new(RawStream::new(device.index, 0), handle);
+        Self { device, raw, pool: None, captured_by: OnceLock::new(), is_borrowed: true }
     }
 
     pub fn note_captured(&self, capture: CaptureId) {
@@ -78,7 +85,7 @@ impl DriverEvent {
 
 impl Drop for DriverEvent {
     fn drop(&mut self) {
-        if self.device.gate().is_closed() {
+        if self.is_borrowed || self.device.gate().is_closed() {
             return;
         }
         if let Some(by) = self.captured_by.get() {

@@ -6,6 +6,7 @@
 //! Recording again reuses the driver's event if nobody holds the latest mark. Otherwise the event takes a new
 //! one, unless its raw handle has been given out and so must follow every record. Then the waiters move
 //! instead: a spare stream waits for the old record, and they wait for a mark in that stream.
+#![allow(unsafe_code)]
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -46,6 +47,15 @@ impl Mark {
             moved_to: OnceLock::new(),
             context_holder,
         }))
+    }
+
+    fn outside_capture(event: DriverEvent) -> Arc<Self> {
+        Arc::new(Self {
+            event: Arc::new(event),
+            captured: false,
+            moved_to: OnceLock::new(),
+            context_holder: None,
+        })
     }
 
     pub fn device(&self) -> &'static DeviceState {
@@ -98,12 +108,11 @@ impl Mark {
     fn move_waiters(&self, driver: Driver, flags: EventFlags) -> Result<()> {
         if self.moved_to.get().is_none() {
             // Nobody else has this stream, so it needs none of the gate's locks.
-            let relay = pool::new_stream(self.device(), 0, false)?;
+            let relay = pool::new_stream(self.device(), pool::Wanted::PLAIN)?;
             let (raw, flags) = (relay.info().raw, EventFlags { interprocess: false, ..flags });
-            let event = Arc::new(DriverEvent::new(driver, self.device(), raw, flags)?);
+            let event = DriverEvent::new(driver, self.device(), raw, flags)?;
             driver.wait_event(raw, self.event.raw).and_then(|()| driver.record_event(event.raw, raw))?;
-            let stand_in = Self { event, captured: false, moved_to: OnceLock::new(), context_holder: None };
-            self.moved_to.get_or_init(|| Arc::new(stand_in));
+            self.moved_to.get_or_init(|| Mark::outside_capture(event));
         }
         Ok(())
     }
@@ -127,6 +136,22 @@ impl Event {
     pub fn new(flags: EventFlags) -> Self {
         let state = State { latest: None, handle_given_out: flags.interprocess };
         Self { flags, state: SpinMutex::new(state), device: OnceLock::new() }
+    }
+
+    /// One whose latest record was made elsewhere.
+    fn recorded_elsewhere(event: DriverEvent, flags: EventFlags) -> Self {
+        let device = event.device;
+        let state = State { latest: Some(Mark::outside_capture(event)), handle_given_out: true };
+        Self { flags, state: SpinMutex::new(state), device: device.into() }
+    }
+
+    /// Another library's event. Whether it keeps time is left for the driver to say.
+    ///
+    /// # Safety
+    /// `handle` must be an event of the device's backend that outlives the result and every wait for it.
+    pub unsafe fn borrowed(device: &'static DeviceState, handle: usize) -> Self {
+        let flags = EventFlags { timing: true, ..EventFlags::default() };
+        Self::recorded_elsewhere(DriverEvent::borrowed(device, handle), flags)
     }
 
     pub fn device(&self) -> Option<&'static DeviceState> {
@@ -268,7 +293,8 @@ pub(crate) fn wait_for_mark(waiter: &Stream, mark: Option<&Mark>, operation: &st
     gate.pass(operation, |_, _| {
         let Some(mark) = mark else { return Ok(()) };
         check_same_backend(waiter, mark.device(), operation)?;
-        match mark.captured {
+        // Nobody can tell whether another library's event went into a capture.
+        match mark.captured || mark.event.is_borrowed {
             true => gate.joining_capture(operation, |driver, raw| driver.wait_event(raw, mark.event.raw)),
             false => gate.in_either_state(operation, |pass| mark.hold(pass)),
         }

@@ -54,7 +54,7 @@ impl Engine for Local {
 
     #[inline]
     fn new_stream(&self, device: DeviceRef, priority: i32, blocking: bool) -> Result<Stream> {
-        pool::new_stream(device.local()?, priority, blocking).map(Stream::Local)
+        pool::new_stream_here(device.local()?, priority, blocking).map(Stream::Local)
     }
 
     unsafe fn adopt(&self, device: DeviceRef, handle: usize, owner: Option<Owner>) -> Result<Stream> {
@@ -145,6 +145,20 @@ impl Engine for Local {
 
     fn attach(&self, name: String, backend: Name, framework: Box<dyn Framework<Stream>>) -> Result<()> {
         attach::attach(name, backend, Box::new(TakesHandles(framework)))
+    }
+
+    #[inline]
+    fn has_choice(&self, device: DeviceHandle) -> Result<bool> {
+        read::has_choice(device.local()?)
+    }
+
+    fn set_unused(&self, framework: String, unused: bool) -> Result<()> {
+        attach::set_unused(&framework, unused);
+        Ok(())
+    }
+
+    fn note_pytorch_stream(&self, stream: Cow<Stream>, id: i64) -> Result<()> {
+        stream.local().map(|stream| pytorch::note_identity(stream, id))
     }
 
     fn attach_pytorch(&self) -> Result<()> {
@@ -269,6 +283,11 @@ impl Engine for Local {
 
     fn new_event(&self, flags: EventFlags) -> Result<Object<Event>> {
         Ok(Object::new(Event::new(flags)))
+    }
+
+    unsafe fn borrow_event(&self, device: DeviceRef, handle: usize) -> Result<Object<Event>> {
+        // SAFETY: this call's contract is that function's.
+        Ok(Object::new(unsafe { Event::borrowed(device.local()?, handle) }))
     }
 
     #[inline]

@@ -118,4 +118,13 @@ seam! {
 
     /// A new frame that starts as this one, which has never been resumed, would.
     Engine [unsafe] fn copy_frame(frame: FrameHandle) -> FrameHandle;
+
+    /// Whether a scope, a task or a setter has chosen the device's stream on this thread.
+    Engine [] fn has_choice(device: DeviceHandle) -> bool;
+    /// While a framework is unused, reads do not follow it to the default stream.
+    Engine [] fn set_unused(framework: String, unused: bool) -> ();
+    /// The id by which PyTorch knows one of its own streams.
+    Engine [] fn note_pytorch_stream(stream: Cow<'_, Stream>, id: i64) -> ();
+    /// An event that stands for the latest record of another library's. It must not outlive that one.
+    Work [unsafe] fn borrow_event(device: DeviceRef, handle: usize) -> Object<Event>;
 }

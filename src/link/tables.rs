@@ -46,8 +46,9 @@ pub(super) fn too_old(entry: &str) -> Error {
     ))
 }
 
-c_table! {
-    BackendTable for [unsafe] Backend {
+/// Calls the macro `$then` with the methods of `Backend`, in the order of its table.
+macro_rules! backend_methods {
+    ($then:ident) => { $then! {
         [] fn describe() -> Description;
         [] fn current_device() -> usize;
         [] fn switch_device(device: usize, context: usize) -> usize;
@@ -84,8 +85,18 @@ c_table! {
         [] fn end_capture(stream: RawStream) -> usize;
         [] fn launch_graph(graph: usize, stream: RawStream) -> ();
         [] fn destroy_graph(graph: usize, stream: RawStream) -> ();
-    }
+        [] fn current_partition(device: usize) -> usize;
+        [] fn create_partition_stream(device: usize, partition: usize, priority: i32, blocking: bool) -> RawStream;
+    } };
 }
+
+pub(super) use backend_methods;
+
+macro_rules! backend_table {
+    ($($methods:tt)*) => { c_table! { BackendTable for [unsafe] Backend { $($methods)* } } };
+}
+
+backend_methods!(backend_table);
 
 c_table! {
     FrameworkTable for [unsafe] Framework<Stream> {

@@ -14,8 +14,9 @@ static IN_CHILD: OnceLock<fn()> = OnceLock::new();
 /// Held across each fork, and by [`postponed`].
 static FORK_LOCK: AtomicBool = AtomicBool::new(false);
 
+/// How many forks lie between the first process and this one.
 #[inline]
-pub(crate) fn generation() -> u64 {
+pub fn generation() -> u64 {
     GENERATION.load(Ordering::Relaxed)
 }
 

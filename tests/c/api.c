@@ -53,6 +53,18 @@ static void scopes_end_in_any_order_and_once(onestream_stream *a, onestream_stre
   CHECK_THAT(current() == NULL);
 }
 
+static void a_pool_gives_its_least_used_stream(void) {
+  onestream_pool *pool;
+  onestream_lease *leases[3];
+  const onestream_stream *streams[3];
+  FAILS(onestream_pool_create(backend, 0, 0, 0, &pool), INVALID_ARGUMENT, "from 1");
+  OK(onestream_pool_create(backend, 0, 2, 0, &pool));
+  for (int index = 0; index < 3; index++) OK(onestream_pool_lease(pool, &leases[index], &streams[index]));
+  OK(onestream_pool_release(pool));
+  CHECK_THAT(raw_of(streams[0]) != raw_of(streams[1]) && raw_of(streams[0]) == raw_of(streams[2]));
+  for (int index = 0; index < 3; index++) OK(onestream_lease_release(leases[index]));
+}
+
 static void work_and_events_keep_order(onestream_stream *a, onestream_stream *b) {
   onestream_event *start, *end;
   int calls = 0;
@@ -105,6 +117,7 @@ int main(int argc, char **argv) {
   OK(onestream_stream_create(backend, 0, -1, 0, &b));
   null_arguments_are_errors(a);
   scopes_end_in_any_order_and_once(a, b);
+  a_pool_gives_its_least_used_stream();
   work_and_events_keep_order(a, b);
   an_owner_is_released_once_and_only_after_success(a);
   a_registered_framework_is_followed_and_set(argv[1], a, b);

@@ -26,6 +26,7 @@ mod current;
 mod faults;
 mod memory;
 mod model;
+mod partitions;
 mod process;
 mod races;
 mod second_copy;
@@ -111,6 +112,7 @@ fn run(targets: Vec<(String, Open)>) {
         ("current", current::CASES),
         ("typed", typed::CASES),
         ("adoption", adoption::CASES),
+        ("partitions", partitions::CASES),
         ("memory", memory::CASES),
         ("tasks", tasks::CASES),
         ("capture", capture::CASES),

@@ -10,6 +10,20 @@ use crate::target::*;
 use crate::tasks::poll_once;
 
 cases! {
+    fn a_pool_spreads_many_threads_evenly(t) {
+        need(t.can.separate_streams, "needs separate streams")?;
+        let pool = onestream::StreamPool::new(4, t.device)?;
+        let taken: Vec<_> = std::thread::scope(|scope| {
+            let threads = [(); 4].map(|()| scope.spawn(|| [(); 50].map(|()| pool.stream())));
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        });
+        assert!(taken.iter().all(|one| taken.iter().filter(|other| ***other == **one).count() == 50));
+        let first = taken.iter().map(|pooled| pooled.id()).min();
+        drop(taken);
+        assert_eq!([pool.stream().id(), pool.stream().id()].map(Some).map(|id| id == first), [true, false]);
+        fails!(onestream::StreamPool::new(0, t.device), InvalidArgument, "from 1");
+    }
+
     fn host_work_runs_in_order(t) {
         let (stream, seen) = (t.stream()?, Arc::new(Mutex::new(Vec::new())));
         for index in 0..200 {

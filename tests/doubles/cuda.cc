@@ -2,9 +2,11 @@
 #include "engine.h"
 
 namespace {
-struct Context { int device; } primaries[DEVICES] = {{0}, {1}};
+struct Context { int device; bool green = false; } primaries[DEVICES] = {{0}, {1}};
 thread_local Context *current;
 int current_device() { return current ? current->device : -1; }
+// A green context shares its events with the primary one.
+void *ungreen(void *context) { return static_cast<Context *>(context)->green ? &primaries[static_cast<Context *>(context)->device] : context; }
 }  // namespace
 
 #define CONTEXT CALL; if (!current) return NO_CONTEXT
@@ -22,6 +24,9 @@ EXPORT int cuDevicePrimaryCtxRetain(Context **context, int device) { CALL; retur
 EXPORT int cuDevicePrimaryCtxRelease_v2(int) { CALL; return OK; }
 EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *, int *active) { CALL; return *active = engine.counts["started " + std::to_string(device)], OK; }
 EXPORT int cuCtxCreate_v2(Context **context, unsigned, int device) { CALL; return current = *context = new Context{device}, OK; }
+EXPORT int cuGreenCtxCreate(Context **green, void *, int device, unsigned) { CALL; return start_device(device), *green = new Context{device, true}, OK; }
+EXPORT int cuCtxFromGreenCtx(Context **context, Context *green) { CALL; return *context = green, OK; }
+EXPORT int cuCtxGetId(Context *context, unsigned long long *id) { CALL; return *id = reinterpret_cast<uintptr_t>(context), OK; }
 EXPORT int cuCtxDestroy_v2(Context *context) { CALL; return delete context, OK; }
 EXPORT int cuCtxGetCurrent(Context **context) { CALL; return *context = current, OK; }
 EXPORT int cuCtxSetCurrent(Context *context) { CALL; return current = context, OK; }
@@ -33,6 +38,12 @@ EXPORT int cuStreamCreateWithPriority(void **handle, unsigned flags, int priorit
 EXPORT int cuStreamCreate(void **handle, unsigned flags) { return cuStreamCreateWithPriority(handle, flags, 0); }
 EXPORT int cuStreamDestroy_v2(void *handle) { CALL; return destroy_stream(handle); }
 EXPORT int cuStreamGetCtx(void *handle, void **context) { CALL; STREAM(handle); return *context = stream->context, OK; }
+EXPORT int cuStreamGetGreenCtx(void *handle, Context **green) {
+  Lock lock(engine.mutex);
+  STREAM(handle);
+  auto *context = stream->context ? static_cast<Context *>(stream->context) : current;
+  return *green = context->green ? context : nullptr, OK;
+}
 EXPORT int cuStreamGetPriority(void *handle, int *priority) { CALL; STREAM(handle); return *priority = stream->priority, OK; }
 EXPORT int cuStreamGetFlags(void *handle, unsigned *flags) { CALL; STREAM(handle); return *flags = !stream->blocking, not_capturing(stream); }
 EXPORT int cuStreamQuery(void *handle) { CALL; STREAM(handle); return query_stream(stream); }
@@ -44,7 +55,7 @@ EXPORT int cuEventCreate(void **handle, unsigned) { CONTEXT; return create_event
 EXPORT int cuEventDestroy_v2(void *handle) { CALL; return destroy_event(handle); }
 EXPORT int cuEventRecord(void *recorded, void *handle) {
   CALL; STREAM(handle); EVENT(event, recorded);
-  return event->context == (stream->context ? stream->context : current) ? record_event(event, stream) : misuse(BAD_HANDLE);
+  return ungreen(event->context) == ungreen(stream->context ? stream->context : current) ? record_event(event, stream) : misuse(BAD_HANDLE);
 }
 EXPORT int cuEventQuery(void *handle) { CALL; EVENT(event, handle); return query_event(event); }
 EXPORT int cuEventSynchronize(void *handle) { CALL; EVENT(event, handle); return synchronize_event(lock, event); }

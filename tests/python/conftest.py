@@ -24,7 +24,9 @@ needs_double = pytest.mark.skipif(REAL_GPU, reason="needs the driver double")
 
 os.environ["ONESTREAM_CPU_DEVICES"] = "2"
 os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILT / "extensions"), os.environ.get("PYTHONPATH")]))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(BUILT / "extensions"), str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
 sys.path.insert(0, str(BUILT / "extensions"))
 if not REAL_GPU:
     ctypes.CDLL(str(DOUBLES / "cuda/libcuda.so"))

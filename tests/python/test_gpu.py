@@ -60,8 +60,8 @@ def test_streams_go_both_ways():
             with onestream.current_stream():
                 assert cupy.cuda.get_current_stream().ptr == outer.cuda_stream
         with ours:
-            with cupy.cuda.Stream():
-                assert onestream.current_stream() == ours
+            with cupy.cuda.Stream() as inner:
+                assert onestream.current_stream().raw_stream == torch.cuda.current_stream().cuda_stream == inner.ptr
             assert onestream.status().agrees
         onestream.set_stream(ours)
         assert onestream.status().agrees and torch.cuda.current_stream().cuda_stream == ours.raw_stream

@@ -15,8 +15,8 @@ fn failed(error: impl ToString) -> PyErr {
 #[pyfunction]
 fn add_one(address: u64, count: u32) -> PyResult<()> {
     static KERNELS: Mutex<BTreeMap<onestream::Device, CudaFunction>> = Mutex::new(BTreeMap::new());
-    let current = onestream::cuda::get_current_stream(None).map_err(failed)?;
-    let stream = current.to_cudarc().map_err(failed)?;
+    let current = onestream::cuda::get_current_stream(None)?;
+    let stream = current.to_cudarc()?;
     let mut kernels = KERNELS.lock().map_err(failed)?;
     let kernel = match kernels.entry(current.device()) {
         std::collections::btree_map::Entry::Occupied(known) => known.into_mut(),
@@ -39,12 +39,28 @@ fn add_one(address: u64, count: u32) -> PyResult<()> {
 /// The handle of the stream that an op on `device` would use.
 #[pyfunction]
 fn current_raw_stream(device: &str) -> PyResult<usize> {
-    Ok(onestream::get_current_stream(device).map_err(failed)?.raw() as usize)
+    Ok(onestream::get_current_stream(device)?.raw() as usize)
+}
+
+/// A new stream that starts after the work that `stream` has so far. That may be any library's.
+#[pyfunction]
+fn fork(stream: onestream::Stream) -> PyResult<onestream::Stream> {
+    let side = onestream::Stream::new(stream.device())?;
+    side.wait_stream(&stream)?;
+    Ok(side)
+}
+
+/// Returns its argument, which must be a cuda stream, as a `onestream.Stream`.
+#[pyfunction]
+fn as_cuda_stream(stream: onestream::cuda::Stream) -> onestream::cuda::Stream {
+    stream
 }
 
 #[pymodule]
 fn onestream_example(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    onestream::share::join_python().map_err(failed)?;
+    onestream::share::join_python()?;
     module.add_function(wrap_pyfunction!(add_one, module)?)?;
+    module.add_function(wrap_pyfunction!(fork, module)?)?;
+    module.add_function(wrap_pyfunction!(as_cuda_stream, module)?)?;
     module.add_function(wrap_pyfunction!(current_raw_stream, module)?)
 }

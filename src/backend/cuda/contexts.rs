@@ -1,10 +1,13 @@
 //! The primary context of each device, which the runtime API shares, and switching between contexts.
+//!
+//! A *green* context is a primary one that is confined to some of the device's SMs. Streams, events and memory of
+//! the two mix freely. So a thread that has set a green context keeps it wherever the primary one would do.
 #![allow(unsafe_code)]
 
 use cudarc::driver::sys::{CUcontext, CUdevice};
 use once_cell::sync::OnceCell;
 
-use super::driver::relaxed;
+use super::driver::{DRIVER, relaxed};
 use crate::error::{Error, Result};
 use crate::swallowed::OrWarn;
 
@@ -43,6 +46,10 @@ pub(super) fn inside<T>(context: usize, body: impl FnOnce() -> Result<T>) -> Res
     result
 }
 
+pub(super) fn driver_has_green_contexts() -> bool {
+    DRIVER.get().is_some_and(|driver| driver.cuStreamGetGreenCtx.is_some())
+}
+
 impl Contexts {
     pub fn list() -> Result<Self> {
         let mut count = 0;
@@ -74,6 +81,28 @@ impl Contexts {
             relaxed(|| cu!(cuDevicePrimaryCtxRetain(&mut context, *handle))).map(|()| context as usize)
         };
         primary.get_or_try_init(retain).copied()
+    }
+
+    /// As `resolve`, but for 0 the thread's green context if it has one on the device.
+    #[inline]
+    pub fn resolve_here(&self, device: usize, context: usize, current: usize) -> Result<usize> {
+        if context == 0 && self.is_green_on(device, current)? {
+            Ok(current)
+        } else {
+            self.resolve(device, context)
+        }
+    }
+
+    /// `current` must be the thread's context.
+    #[inline]
+    pub fn is_green_on(&self, device: usize, current: usize) -> Result<bool> {
+        if current == 0 || self.0[device].1.get() == Some(&current) || !driver_has_green_contexts() {
+            return Ok(false);
+        }
+        let mut green = std::ptr::null_mut();
+        // A context that its owner has destroyed gives an error here, and is simply replaced.
+        let asked = cu_newer!(cuStreamGetGreenCtx(std::ptr::null_mut(), &mut green));
+        Ok(asked.is_ok() && !green.is_null() && self.locate(current)?.0 == device)
     }
 
     pub fn is_started(&self, device: usize) -> Result<bool> {

@@ -19,28 +19,33 @@ const NOT_READY: Status = 600;
 pub(super) const CAPTURE_IMPLICIT: Status = 906;
 
 type Unused = *mut c_void;
+pub(super) type GreenContext = *mut c_void;
 
 /// Declares the table of functions. The first list is checked against cudarc's declarations. Those of the
-/// second are in cudarc only for some CUDA versions, and the application chooses the version.
+/// second are in cudarc only for some CUDA versions, and the application chooses the version. Those of the
+/// third are missing from older drivers.
 macro_rules! functions {
-    ([$($checked:ident($($type:ty),*);)*] [$($unchecked:tt)*]) => {
+    ([$($checked:ident($($type:ty),*);)*] [$($unchecked:tt)*] $optional:tt) => {
         $(const _: unsafe fn($($type),*) -> sys::CUresult = sys::$checked;)*
-        functions!($($checked($($type),*);)* $($unchecked)*);
+        functions!([$($checked($($type),*);)* $($unchecked)*] $optional);
     };
-    ($($name:ident($($type:ty),*);)*) => {
+    ([$($name:ident($($type:ty),*);)*] [$($newer:ident($($newer_type:ty),*);)*]) => {
         #[allow(non_snake_case)]
         pub(super) struct Driver {
             pub library: Library,
-            pub free_async: Option<unsafe extern "C" fn(CUdeviceptr, CUstream) -> Status>,
             $(pub $name: unsafe extern "C" fn($($type),*) -> Status,)*
+            $(pub $newer: Option<unsafe extern "C" fn($($newer_type),*) -> Status>,)*
         }
 
         impl Driver {
             fn new(library: Library) -> Result<Self> {
                 // SAFETY: each field has the signature of the function that it is named after.
                 unsafe {
-                    let free_async = library.function(c"cuMemFreeAsync");
-                    Ok(Self { $($name: required(&library, stringify!($name))?,)* free_async, library })
+                    Ok(Self {
+                        $($name: required(&library, stringify!($name))?,)*
+                        $($newer: required(&library, stringify!($newer)).ok(),)*
+                        library,
+                    })
                 }
             }
         }
@@ -94,6 +99,10 @@ functions!([
     cuGetErrorString(Status, *mut *const c_char);
     cuEventElapsedTime(*mut f32, CUevent, CUevent);
     cuStreamGetCaptureInfo_v2(CUstream, *mut u32, *mut u64, Unused, Unused, Unused);
+] [
+    cuMemFreeAsync(CUdeviceptr, CUstream);
+    cuCtxGetId(CUcontext, *mut u64);
+    cuStreamGetGreenCtx(CUstream, *mut GreenContext);
 ]);
 
 /// What cudarc itself calls for `to_cudarc`. It panics on a missing symbol, so these are looked up first.
@@ -143,6 +152,17 @@ macro_rules! cu_status {
 macro_rules! cu {
     ($function:ident($($argument:expr),*)) => {
         $crate::backend::cuda::driver::check(cu_status!($function($($argument),*)), stringify!($function))
+    };
+}
+
+/// As `cu`, for a function that older drivers lack.
+macro_rules! cu_newer {
+    ($function:ident($($argument:expr),*)) => {
+        match $crate::backend::cuda::driver::DRIVER.get().and_then(|driver| driver.$function) {
+            // SAFETY: as in `cu_status`.
+            Some(function) => $crate::backend::cuda::driver::check(unsafe { function($($argument),*) }, stringify!($function)),
+            None => Err($crate::error::Error::unsupported(concat!("this driver has no ", stringify!($function), ": install a later one"))),
+        }
     };
 }
 

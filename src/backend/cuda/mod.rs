@@ -39,6 +39,13 @@ pub(crate) fn check_loadable() -> Result<()> {
     driver::load().map(drop)
 }
 
+fn create_in_current_context(device: usize, priority: i32, blocking: bool) -> Result<RawStream> {
+    let flags = if blocking { 0 } else { sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32 };
+    let mut handle = null_mut();
+    cu!(cuStreamCreateWithPriority(&mut handle, flags, priority))
+        .map(|()| RawStream::new(device, handle as usize))
+}
+
 impl Cuda {
     #[inline]
     fn inside<T>(&self, device: usize, context: usize, body: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -53,16 +60,16 @@ impl Cuda {
 
     #[inline]
     fn within<T>(&self, stream: RawStream, body: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
-        self.inside(stream.device, stream.context, || body(stream.handle as _))
+        let context = self.contexts.resolve_here(stream.device, stream.context, contexts::current()?)?;
+        contexts::inside(context, || body(stream.handle as _))
     }
 
     /// `cuMemFree` waits until the whole device is idle, and holds up every thread's launches meanwhile.
     /// Freeing in the order of an empty stream does neither. Devices without memory pools refuse that.
     fn free_on_device(&self, device: usize, address: usize) -> Result<()> {
-        if let Some(free_async) = self.driver.free_async {
+        if self.driver.cuMemFreeAsync.is_some() {
             let stream = self.create_stream(device, 0, false)?;
-            // SAFETY: the caller gives the allocation up, and the stream is live.
-            let freed = check(unsafe { free_async(address as _, stream.handle as _) }, "cuMemFreeAsync");
+            let freed = cu_newer!(cuMemFreeAsync(address as _, stream.handle as _));
             // The memory goes back to the driver at the next wait for that stream.
             self.synchronize_stream(stream)
                 .and(self.destroy_stream(stream))
@@ -90,6 +97,7 @@ unsafe impl Backend for Cuda {
             interprocess_events: true,
             capture: true,
             prompt_release: true,
+            partitions: contexts::driver_has_green_contexts(),
             ..Capabilities::default()
         };
         Ok(Description::new(self.driver.library.path().to_string_lossy(), self.contexts.len(), capabilities))
@@ -103,7 +111,12 @@ unsafe impl Backend for Cuda {
     }
 
     fn switch_device(&self, device: usize, context: usize) -> Result<usize> {
-        contexts::swap(self.contexts.resolve(device, context)?)
+        let before = contexts::current()?;
+        let wanted = self.contexts.resolve_here(device, context, before)?;
+        if wanted != before {
+            cu!(cuCtxSetCurrent(wanted as _))?;
+        }
+        Ok(before)
     }
 
     fn restore_device(&self, saved: usize) -> Result<()> {
@@ -138,10 +151,25 @@ unsafe impl Backend for Cuda {
     }
 
     fn create_stream(&self, device: usize, priority: i32, blocking: bool) -> Result<RawStream> {
-        let flags = if blocking { 0 } else { sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32 };
-        let mut handle = null_mut();
-        self.inside(device, 0, || cu!(cuStreamCreateWithPriority(&mut handle, flags, priority)))?;
-        Ok(RawStream::new(device, handle as usize))
+        self.inside(device, 0, || create_in_current_context(device, priority, blocking))
+    }
+
+    fn current_partition(&self, device: usize) -> Result<usize> {
+        let (current, mut id) = (contexts::current()?, 0);
+        if !self.contexts.is_green_on(device, current)? {
+            return Ok(0);
+        }
+        cu_newer!(cuCtxGetId(current as _, &mut id)).map(|()| id as usize + 1)
+    }
+
+    fn create_partition_stream(
+        &self,
+        device: usize,
+        partition: usize,
+        priority: i32,
+        blocking: bool,
+    ) -> Result<RawStream> {
+        Ok(RawStream { state: partition, ..create_in_current_context(device, priority, blocking)? })
     }
 
     unsafe fn adopt_stream(&self, device: usize, handle: usize) -> Result<Adopted> {
@@ -196,7 +224,8 @@ unsafe impl Backend for Cuda {
             | bit(flags.blocking, CUevent_flags::CU_EVENT_BLOCKING_SYNC)
             | bit(flags.interprocess, CUevent_flags::CU_EVENT_INTERPROCESS);
         let mut handle = null_mut();
-        self.within(stream, |_| cu!(cuEventCreate(&mut handle, bits)))?;
+        // Not in a green context, which its owner may destroy while the event is still kept for reuse.
+        self.inside(stream.device, stream.context, || cu!(cuEventCreate(&mut handle, bits)))?;
         Ok(RawEvent::new(stream, handle as usize))
     }
 

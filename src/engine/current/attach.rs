@@ -16,7 +16,7 @@ use crate::error::Result;
 pub(crate) fn attach(name: String, backend: Name, framework: Box<dyn Framework<Stream>>) -> Result<()> {
     static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
     let (number, traits) = (NEXT_NUMBER.fetch_add(1, Ordering::Relaxed), framework.traits()?);
-    let new = Attached { number, name: name.clone(), backend, traits, framework };
+    let new = Attached { number, name: name.clone(), backend, traits, unused: false.into(), framework };
     attached::replace(|old| old.name == name && old.backend == backend, Some(new));
     scopes::change(|| {
         let mut chosen =
@@ -28,6 +28,12 @@ pub(crate) fn attach(name: String, backend: Name, framework: Box<dyn Framework<S
 
 pub(super) fn is_attached(name: &str) -> bool {
     attached::all().iter().any(|attached| attached.name == name)
+}
+
+pub(crate) fn set_unused(name: &str, unused: bool) {
+    for attached in attached::all().iter().filter(|attached| attached.name == name) {
+        attached.unused.store(unused, Ordering::Relaxed);
+    }
 }
 
 /// Says whether it was attached. Scopes that are open still put back what they replaced.
@@ -44,7 +50,7 @@ pub(crate) fn holdings(device: &'static DeviceState) -> Result<Vec<Holding>> {
         holdings.push(Holding {
             name: attached.name.clone(),
             raw,
-            agrees: raw.is_none_or(|raw| raw == answer),
+            agrees: raw.is_none_or(|raw| raw == answer || (raw == 0 && attached.is_unused())),
         });
     }
     Ok(holdings)

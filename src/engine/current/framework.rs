@@ -1,6 +1,8 @@
 //! What a library with a current stream of its own must provide, to be kept in step.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::backend::HostWork;
 use crate::backend::names::{Device, Name};
 use crate::engine::streams::{Owner, Stream};
@@ -21,6 +23,14 @@ pub struct Traits {
 impl Traits {
     /// Those of a framework that a user registers.
     pub const REGISTERED: Self = Self { rank: 100, process_wide: false, holds_reference: false };
+
+    /// Those of a library that merely carries a stream for its callers. Its default stream says nothing about
+    /// the program's choice, and it does not stand in the way of a process-wide stream.
+    pub const PASSIVE: Self = Self { rank: 1000, process_wide: false, holds_reference: true };
+
+    pub(super) fn is_passive(self) -> bool {
+        self.rank >= Self::PASSIVE.rank
+    }
 }
 
 /// A library with its own current stream, to which streams are given as handles of type `S`. The stream's
@@ -61,5 +71,20 @@ pub(super) struct Attached {
     pub name: String,
     pub backend: Name,
     pub traits: Traits,
+    /// It is imported, but has not touched a device yet.
+    pub unused: AtomicBool,
     pub framework: Box<dyn Framework<Stream>>,
+}
+
+impl Attached {
+    #[inline]
+    pub fn is_unused(&self) -> bool {
+        self.unused.load(Ordering::Relaxed)
+    }
+
+    /// Whether reads follow it to the stream with the handle `raw`.
+    #[inline]
+    pub fn leads_to(&self, raw: usize) -> bool {
+        raw != 0 || !(self.traits.is_passive() || self.is_unused())
+    }
 }

@@ -1,6 +1,7 @@
 //! Which stream is current on a device. The first of these that exists decides:
 //!
-//! 1. the *leader*: the attached framework of the lowest rank that this thread can reach;
+//! 1. the *leader*: the attached framework of the lowest rank that this thread can reach, and that the
+//!    program uses;
 //! 2. the innermost entry on the thread's stack that chooses a stream for the device;
 //! 3. the thread's setting;
 //! 4. the process's stream;

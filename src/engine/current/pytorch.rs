@@ -45,8 +45,24 @@ struct Identity {
 struct Identities {
     get: unsafe extern "C" fn(i8) -> Identity,
     set: unsafe extern "C" fn(Identity),
-    /// By handle. It holds only streams of PyTorch's pool, which is small and is never destroyed.
-    known: OnceLock<Mutex<FxHashMap<usize, Identity>>>,
+}
+
+/// By handle. It holds only streams of PyTorch's pool, which is small and is never destroyed.
+static KNOWN_IDS: OnceLock<Mutex<FxHashMap<usize, i64>>> = OnceLock::new();
+
+/// c10's `DeviceType::CUDA`.
+const CUDA: i8 = 1;
+
+fn note_id(raw: usize, id: i64) {
+    // The id of an external stream is its handle.
+    if raw != 0 && id != raw as i64 {
+        lock(KNOWN_IDS.get_or_init(Mutex::default)).insert(raw, id);
+    }
+}
+
+/// For a `torch.Stream` that is adopted as an object, and so may never have been current.
+pub(crate) fn note_identity(stream: &Stream, id: i64) {
+    note_id(stream.info().raw.handle, id);
 }
 
 /// Attaches the PyTorch that is loaded in this process. It is not loaded, and CUDA is not started, for this.
@@ -76,7 +92,7 @@ pub(crate) fn attach() -> Result<()> {
             warmed: AtomicBool::new(false),
             identities: libraries::function(&library, c"_ZN3c104cuda20getCurrentCUDAStreamEa")
                 .zip(libraries::function(&library, c"_ZN3c104cuda20setCurrentCUDAStreamENS0_10CUDAStreamE"))
-                .map(|(get, set)| Identities { get, set, known: OnceLock::new() }),
+                .map(|(get, set)| Identities { get, set }),
         }
     };
     attach::attach(NAME.to_owned(), Name::parse(backend)?, Box::new(pytorch))
@@ -133,11 +149,12 @@ impl PyTorch {
     /// For a stream that has just been made current by its handle.
     fn restore_identity(&self, stream: &Stream) {
         if let Some(identities) = &self.identities
-            && let Some(known) = identities.known.get()
-            && let Some(identity) = lock(known).get(&stream.info().raw.handle)
+            && let Some(known) = KNOWN_IDS.get()
+            && let Some(&id) = lock(known).get(&stream.info().raw.handle)
         {
-            // SAFETY: PyTorch gave this value, and the call before has done the set-up that alone could throw.
-            unsafe { (identities.set)(*identity) }
+            let identity = Identity { device_type: CUDA, device_index: stream.device().index as i8, id };
+            // SAFETY: PyTorch gave this id, and the call before has done the set-up that alone could throw.
+            unsafe { (identities.set)(identity) }
         }
     }
 }
@@ -157,11 +174,7 @@ unsafe impl Framework<Stream> for PyTorch {
         if let Some(identities) = self.identities.as_ref().filter(|_| self.warmed.load(Ordering::Relaxed)) {
             let raw = self.ask(device)?;
             // SAFETY: `ask` has just made the same call, inside a wrapper that catches what it throws.
-            let identity = unsafe { (identities.get)(index(device) as i8) };
-            // The id of an external stream is its handle.
-            if raw != 0 && identity.id != raw as i64 {
-                lock(identities.known.get_or_init(Mutex::default)).insert(raw, identity);
-            }
+            note_id(raw, unsafe { (identities.get)(index(device) as i8) }.id);
         }
         Ok(None)
     }

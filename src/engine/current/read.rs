@@ -37,11 +37,22 @@ pub(crate) fn id(device: &'static DeviceState) -> Result<u64> {
     follow(device, &attached::on(device), epoch, |stream| stream.info().id)
 }
 
-/// The first framework that this thread can reach, and its stream's handle.
+/// Whether a scope, a task or a setter has chosen the device's stream on this thread.
+#[inline]
+pub(crate) fn has_choice(device: &DeviceState) -> Result<bool> {
+    device.gate().check_not_inherited(OPERATION)?;
+    scopes::end_posted();
+    Ok(thread::with(|thread| {
+        thread.scopes.downward().any(|(_, entry)| entry.decides(device))
+            || thread.on(device).setting.is_some()
+    }))
+}
+
+/// The first framework that this thread can reach and that is in use, and its stream's handle.
 #[inline]
 fn leader<'a>(device: &DeviceState, frameworks: &'a Frameworks) -> Result<Option<(&'a Attached, usize)>> {
     for attached in frameworks.iter() {
-        if let Some(raw) = attached.framework.current(device.name())? {
+        if let Some(raw) = attached.framework.current(device.name())?.filter(|raw| attached.leads_to(*raw)) {
             return Ok(Some((attached, raw)));
         }
     }

@@ -51,6 +51,10 @@ impl Stream {
         matches!(self.listed().origin, Origin::Default | Origin::Owned { .. })
     }
 
+    fn is_made_here(&self) -> bool {
+        matches!(self.0.origin, Origin::Owned { .. })
+    }
+
     pub fn owner(&self) -> Option<&(dyn Any + Send + Sync)> {
         if let Origin::WithOwner { owner, .. } = &self.0.origin { Some(&**owner) } else { None }
     }

@@ -39,6 +39,20 @@ const TRIES: usize = 4;
 /// The log hears of it when this many foreign streams are kept for good.
 const MANY_KEPT: usize = 256;
 
+/// What a spare must have in common with a new stream.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    /// It must be in the device's range.
+    pub priority: i32,
+    pub blocking: bool,
+    /// 0 for the whole device.
+    pub partition: usize,
+}
+
+impl Wanted {
+    pub const PLAIN: Self = Self { priority: 0, blocking: false, partition: 0 };
+}
+
 /// A raw handle, with the thread that it is bound to.
 type Key = (usize, u64);
 
@@ -100,14 +114,11 @@ impl Pool {
         Stream::from_parts(device, spare.info, origin, lock, spare.reused_event)
     }
 
-    fn idle_spare(
-        &self,
-        driver: Driver,
-        device: &DeviceState,
-        priority: i32,
-        blocking: bool,
-    ) -> Option<Spare> {
-        let fits = |spare: &Spare| (spare.info.priority, spare.info.blocking) == (priority, blocking);
+    fn idle_spare(&self, driver: Driver, device: &DeviceState, wanted: Wanted) -> Option<Spare> {
+        let fits = |Spare { info, .. }: &Spare| {
+            (info.priority, info.blocking) == (wanted.priority, wanted.blocking)
+                && (!device.capabilities().partitions || info.raw.state == wanted.partition)
+        };
         for _ in 0..TRIES {
             let spare = lock(&self.lists).take_spare(fits)?;
             // A backend that cannot query without waiting has only immortal spares. They can never be
@@ -131,8 +142,19 @@ pub(crate) fn default_stream(device: &'static DeviceState) -> Result<&'static St
     }))
 }
 
-/// A stream that no other live one shares. `priority` must be in the device's range.
-pub(crate) fn new_stream(device: &'static DeviceState, priority: i32, blocking: bool) -> Result<Stream> {
+/// As [`new_stream`], in the partition that the thread works in, if it has set one through the driver.
+#[inline]
+pub(crate) fn new_stream_here(device: &'static DeviceState, priority: i32, blocking: bool) -> Result<Stream> {
+    let partition = match device.capabilities().partitions {
+        true => device.gate().pass("new_stream", |driver| driver.current_partition(device.index))?,
+        false => 0,
+    };
+    new_stream(device, Wanted { priority, blocking, partition })
+}
+
+/// A stream that no other live one shares.
+pub(crate) fn new_stream(device: &'static DeviceState, wanted: Wanted) -> Result<Stream> {
+    let Wanted { priority, blocking, partition } = wanted;
     device.gate().pass("new_stream", |driver| {
         let pool = POOLS.of(device);
         if blocking && !device.capabilities().blocking_streams {
@@ -145,9 +167,12 @@ pub(crate) fn new_stream(device: &'static DeviceState, priority: i32, blocking: 
                 format!("{} has {MAX_LIVE} live streams already: drop or reuse some", device.name());
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
-        let (raw, immortal, reused_event) = match pool.idle_spare(driver, device, priority, blocking) {
+        let (raw, immortal, reused_event) = match pool.idle_spare(driver, device, wanted) {
             Some(spare) => (spare.info.raw, spare.immortal, spare.reused_event),
-            None => (driver.create_stream(device.index, priority, blocking)?, false, None),
+            None if partition == 0 => (driver.create_stream(device.index, priority, blocking)?, false, None),
+            None => {
+                (driver.create_partition_stream(device.index, partition, priority, blocking)?, false, None)
+            }
         };
         let info = StreamInfo::new(raw, priority, Some(blocking));
         let stream = pool.revive(device, Spare { info, immortal, reused_event });
@@ -203,7 +228,9 @@ fn list(device: &'static DeviceState, info: StreamInfo) -> Stream {
     let known;
     let mut lists = lock(&pool.lists);
     known = lists.live.get(&key(&info)).and_then(Weak::upgrade).map(Stream);
-    if let Some(known) = known.as_ref().filter(|known| known.0.info.raw.context == info.raw.context) {
+    if let Some(known) =
+        known.as_ref().filter(|known| known.is_made_here() || known.info().raw.context == info.raw.context)
+    {
         return known.clone();
     }
     let stream = match lists.take_spare(|spare| key(&spare.info) == key(&info)) {
