@@ -34,13 +34,13 @@ def _instead_of(stream: Any) -> tuple[_native.Stream, Any] | None:
     return shared, sys.modules["numba.cuda"].external_stream(shared.raw_stream)
 
 
-def _is_copied_back(argument: object) -> bool:
-    """Whether Numba copies a kernel's argument to the device, and back after the launch."""
+def _is_on_host(argument: object) -> bool:
+    """Whether Numba copies a kernel's argument to the device for the launch."""
     if isinstance(argument, tuple):
-        return any(map(_is_copied_back, argument))
+        return any(map(_is_on_host, argument))
     if isinstance(argument, sys.modules["numpy"].ndarray | sys.modules["numpy"].void):
         return not hasattr(argument, "__cuda_array_interface__")
-    return type(argument).__name__ in ("Out", "InOut")
+    return type(argument).__name__ in ("In", "Out", "InOut")
 
 
 def _launching(launch: Callable[..., object], convert: Callable[[Any], Any]) -> Callable[..., object]:
@@ -48,10 +48,11 @@ def _launching(launch: Callable[..., object], convert: Callable[[Any], Any]) -> 
     def on_shared(kernel: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> object:
         if (instead := _instead_of(stream)) is None:
             return launch(kernel, args, griddim, blockdim, stream, sharedmem)
-        result = launch(kernel, args, griddim, blockdim, convert(instead[1]), sharedmem)
-        if _is_copied_back(tuple(args)):
-            instead[0].synchronize()
-        return result
+        if not _is_on_host(tuple(args)):
+            return launch(kernel, args, griddim, blockdim, convert(instead[1]), sharedmem)
+        # Numba waits for such a launch only on the default stream, and some versions refuse it on any other.
+        with _native.default_stream(instead[0].device).fork_join():
+            return launch(kernel, args, griddim, blockdim, stream, sharedmem)
 
     return on_shared
 

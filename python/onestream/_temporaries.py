@@ -15,7 +15,7 @@ from typing import Any
 from . import _native
 from ._errors import Error, from_native
 from ._foreign import gpu_backend
-from ._native import Stream
+from ._native import Event, Stream
 
 
 class _Pools:
@@ -90,24 +90,25 @@ class Kept:
     """What a graph holds: the pools, until its last launch is done."""
 
     def __init__(self, pools: _Pools) -> None:
-        self._pools = pools
-        self._last_stream: Stream | None = None
+        self._pools, self._launched = pools, Event()
 
     def note_launch(self, stream: Stream) -> None:
         # The driver runs the launches of one graph in turn, so the last one is all that counts.
-        self._last_stream = stream
+        self._launched.record(stream)
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self._last_stream is not None and not _is_finalizing():
-            try:
-                self._last_stream.add_done_callback(functools.partial(id, self._pools))
-            except Error:
-                # That stream captures now, so nobody can tell when the launch is done.
-                _kept_for_good.append(self._pools)
+        try:
+            if not (_is_finalizing() or self._launched.query()):
+                # The launch's own stream may be capturing by now.
+                (side := Stream(self._launched.device)).wait_event(self._launched)
+                side.add_done_callback(functools.partial(id, self._pools))
+        except Error:
+            _kept_for_good.append(self._pools)
 
 
 _open: dict[str, _Pools] = {}
 _kept_for_good: list[_Pools] = []
+"""Those of which nobody can tell when they are free, as after a fork or a device's failure."""
 _lock = threading.RLock()
 
 

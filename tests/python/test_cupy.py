@@ -239,6 +239,27 @@ def test_tasks_keep_cupys_blocks_apart(program):
     """)
 
 
+def test_an_isolated_task_keeps_cupys_own_block_around_a_scope(program):
+    program("""
+        import asyncio
+        async def work():
+            with cupy.cuda.Stream() as own:
+                await asyncio.sleep(0)
+                with onestream.Stream() as inner:
+                    await asyncio.sleep(0)
+                    all_on(inner.raw_stream)
+                await asyncio.sleep(0)
+                assert (launches(), torch.held()) == (own.ptr, 0)
+            await asyncio.sleep(0)
+            all_on(0)
+        async def main():
+            onestream.isolate_tasks()
+            await asyncio.gather(*(work() for _ in range(3)))
+        asyncio.run(main())
+        all_on(0)
+    """)
+
+
 def test_requests_in_turn_reuse_their_streams_without_the_collector(program):
     program("""
         gc.disable()

@@ -187,9 +187,9 @@ def test_a_graph_keeps_its_temporaries():
                     with stream.capture() as graph:
                         y.copy_(torch.ones(1 << 24, device="cuda")[:1024])
                     graph.launch()
+                    stream.synchronize()
                 del graph
-                done = __import__("threading").Event()
-                stream.add_done_callback(done.set), done.wait(), torch.cuda.empty_cache()
+                torch.cuda.empty_cache()
                 return torch.cuda.memory_reserved()
             assert reserved_after_graphs(1) == reserved_after_graphs(10) < 1 << 26
 
@@ -283,7 +283,7 @@ def test_numbas_launches_and_copies_are_on_the_scopes_stream():
                 wrong = read() != 1
             torch.cuda.synchronize()
             return wrong
-        assert not any(map(stale, reads))
+        assert not any(map(stale, [*reads, lambda: (launch(x, y), y.item())[1]]))
         with onestream.Stream():
             assert onestream.status().agrees and onestream.status().unfollowed == ("cuda.core",)
         onestream.detach("numba")

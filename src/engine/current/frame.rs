@@ -123,12 +123,10 @@ impl Frame {
                 .and_then(|()| self.parked.iter().try_for_each(|parked| parked.revive(&mut entries)));
             if revived.is_err() {
                 // The first error is the one to report.
-                entries
-                    .iter_mut()
-                    .rev()
-                    .chain(self.own_entered.iter_mut().rev())
-                    .for_each(|entry| drop(scopes::undo(entry)));
-                self.own_entered.clear();
+                entries.iter_mut().rev().for_each(|entry| drop(scopes::undo(entry)));
+                let own = self.own.clone();
+                drop(self.leave_own());
+                self.own = own;
                 return revived;
             }
             thread::with(|thread| {
@@ -153,6 +151,12 @@ impl Frame {
             }
         }
         for (attached, stream) in &self.own {
+            // A set loses nothing for one that holds whole streams, and `leave_own` sets it back. To enter it
+            // would tell one that asks for its stream that a scope has begun.
+            if attached.traits.holds_reference {
+                handover::set_all(&[attached], stream)?;
+                continue;
+            }
             let mut entry = Entry::new(self.token, Role::Setting, Some(stream.device()), Choice::None);
             entry.handed = stream.device().while_current(0, || handover::enter_each([(attached, stream)]))?;
             self.own_entered.push(entry);
