@@ -64,6 +64,10 @@ onestream_status onestream_priority_range(const onestream_backend *backend, int3
 
 /* Streams. */
 onestream_status onestream_stream_create(const onestream_backend *backend, int32_t device, int32_t priority, uint32_t flags, onestream_stream **stream);
+/* The same with a name, which shows in the race checker's reports and in Nsight. It is UTF-8, of 1 to 256 bytes. */
+onestream_status onestream_stream_create_named(const onestream_backend *backend, int32_t device, int32_t priority, uint32_t flags, const char *name, onestream_stream **stream);
+/* Copies the name, or an empty string if there is none. `size` must have room for it: 257 always has. */
+onestream_status onestream_stream_name(const onestream_stream *stream, char *name, size_t size);
 /* `raw` may be null, which is the default stream. `release` may be null; otherwise it is called with `owner`,
  * on any thread, once nothing uses the stream, and not at all if this fails. */
 onestream_status onestream_stream_adopt(const onestream_backend *backend, int32_t device, void *raw, void *owner, void (*release)(void *owner), onestream_stream **stream);

@@ -21,6 +21,13 @@ use_vendor_packages() {
   export LIBCLANG_PATH=$site/clang/native
 }
 
+# NVIDIA's Sanitizer API and ptxas, under $toolkit. They are kept apart, since they need later headers than the rest.
+use_checker_toolkit() {
+  use_venv
+  toolkit=$root/target/checker/nvidia/cu13
+  [ -x "$toolkit/bin/ptxas" ] || pip install --quiet --no-deps --target target/checker -r scripts/requirements-checker.txt
+}
+
 # What cuda-async needs to build. Our own build.rs must do without it.
 use_cuda_headers() {
   use_vendor_packages

@@ -1,14 +1,15 @@
 //! Streams.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
+use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
 use onestream::__front::{self as front, OpenBackend, Owner};
 use onestream::{Event, Stream};
 
 use crate::devices::{Backend, index, parse_index, resolve};
-use crate::status::{Out, check_flags, export, not_null, put};
+use crate::status::{Out, c_text, check_flags, export, invalid, not_null, put};
 
 const BLOCKING: u32 = 1;
 
@@ -30,6 +31,25 @@ export! {
         not_null!(stream);
         check_flags(flags, BLOCKING)?;
         put(stream, Box::new(resolve(backend, device)?.new_stream(priority.into(), flags & BLOCKING != 0)?))
+    }
+
+    fn onestream_stream_create_named(backend: Backend, device: i32, priority: i32, flags: u32, name: *const c_char, stream: Out<Box<Stream>>) {
+        not_null!(stream);
+        check_flags(flags, BLOCKING)?;
+        // SAFETY: the header asks for a C string.
+        let name = unsafe { c_text(name, "name") }?.to_str().map_err(|_| invalid("the name is not UTF-8"))?.to_owned();
+        put(stream, Box::new(resolve(backend, device)?.new_named_stream(priority.into(), flags & BLOCKING != 0, Some(name))?))
+    }
+
+    fn onestream_stream_name(stream: Option<&Stream>, name: Option<NonNull<u8>>, size: usize) {
+        not_null!(stream, name);
+        let text = stream.name().unwrap_or_default() + "\0";
+        if text.len() > size {
+            return Err(invalid(format!("the name needs {} bytes, and there are {size}: pass 257", text.len())));
+        }
+        // SAFETY: the caller has `size` bytes there.
+        unsafe { name.as_ptr().copy_from_nonoverlapping(text.as_ptr(), text.len()) };
+        Ok(())
     }
 
     fn onestream_stream_adopt(backend: Backend, device: i32, raw: *mut c_void, owner: *mut c_void, release: Option<Callback>, stream: Out<Box<Stream>>) {

@@ -1,12 +1,24 @@
-"""Prints each backend with its library and devices, or why it is unavailable."""
+"""Prints each backend with its library and devices, or why it is unavailable.
+
+`python -m onestream check SCRIPT` looks for races in a program instead: see its --help.
+"""
 
 import argparse
 import json
+import os
+import sys
 
 from . import _native
 
 
+def check(arguments: list[str]) -> int:
+    site = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_check_site")
+    return _native.run_check(arguments, os.path.abspath(_native.__file__), sys.executable, site, sys.path)
+
+
 def main() -> None:
+    if sys.argv[1:2] == ["check"]:
+        sys.exit(check(sys.argv[2:]))
     parser = argparse.ArgumentParser(prog="python -m onestream", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print the same for programs")
     as_json, backends = parser.parse_args().json, _native.backends()

@@ -2,6 +2,7 @@
 
 mod awaiting;
 mod calls;
+mod check;
 mod cupy_slots;
 mod current;
 mod devices;
@@ -40,6 +41,8 @@ mod _native {
     use crate::awaiting::{Done, Notifier};
     #[pymodule_export]
     use crate::calls::close;
+    #[pymodule_export]
+    use crate::check::{run_check, trace_line, watch_lines};
     #[pymodule_export]
     use crate::cupy_slots::{patch_cupy, probe_cupy, unpatch_cupy};
     #[pymodule_export]

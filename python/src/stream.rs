@@ -21,7 +21,8 @@ use crate::{failures, waits, work};
 /// A queue of work on one device. `with stream:` makes it current, for native code and attached frameworks too.
 ///
 /// `device` is None, an index, or a string such as "cuda:0". A lower `priority` runs first. A `blocking`
-/// stream synchronizes with the default stream.
+/// stream synchronizes with the default stream. A `name` shows in its repr, in the race checker's reports
+/// and in Nsight.
 #[pyclass(frozen, weakref, module = "onestream")]
 pub struct Stream(pub onestream::Stream);
 
@@ -72,10 +73,16 @@ pub fn adopt(py: Python<'_>, handle: usize, device: Argument, owner: Option<Py<P
 #[pymethods]
 impl Stream {
     #[new]
-    #[pyo3(signature = (device=None, priority=0, *, blocking=false))]
-    fn new(py: Python<'_>, device: Argument, priority: i64, blocking: bool) -> PyResult<Self> {
+    #[pyo3(signature = (device=None, priority=0, *, blocking=false, name=None))]
+    fn new(
+        py: Python<'_>,
+        device: Argument,
+        priority: i64,
+        blocking: bool,
+        name: Option<String>,
+    ) -> PyResult<Self> {
         let device = devices::resolve(py, device)?;
-        py.detach(|| device.new_stream(priority_of(priority), blocking)).map(Self).raise()
+        py.detach(|| device.new_named_stream(priority_of(priority), blocking, name)).map(Self).raise()
     }
 
     /// Adopts a stream of PyTorch, CuPy or Paddle, anything with `__cuda_stream__`, or a raw handle, and keeps
@@ -90,6 +97,12 @@ impl Stream {
     #[getter]
     fn device(&self) -> String {
         self.0.device().to_string()
+    }
+
+    /// The name that it was made with, or None.
+    #[getter]
+    fn name(&self) -> Option<String> {
+        self.0.name()
     }
 
     /// Its device's index.
@@ -284,7 +297,8 @@ impl Stream {
 
     fn __repr__(&self) -> String {
         format!(
-            "<onestream.Stream device={} raw_stream={:#x} priority={}>",
+            "<onestream.Stream {}device={} raw_stream={:#x} priority={}>",
+            self.name().map(|name| format!("{name:?} ")).unwrap_or_default(),
             self.0.device(),
             self.raw_stream(),
             self.0.priority()

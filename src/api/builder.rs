@@ -65,12 +65,13 @@ pub struct StreamBuilder<S = Stream> {
     pub(crate) device: Option<Result<Device>>,
     pub(crate) priority: Priority,
     pub(crate) blocking: bool,
+    name: Option<String>,
     builds: PhantomData<fn() -> S>,
 }
 
 impl<S> StreamBuilder<S> {
     pub(crate) fn new(device: Option<Result<Device>>) -> Self {
-        Self { device, priority: Priority::NORMAL, blocking: false, builds: PhantomData }
+        Self { device, priority: Priority::NORMAL, blocking: false, name: None, builds: PhantomData }
     }
 
     /// Sets the priority: a [`Priority`], or a number.
@@ -82,16 +83,26 @@ impl<S> StreamBuilder<S> {
     pub fn blocking(self, blocking: bool) -> Self {
         Self { blocking, ..self }
     }
+
+    /// Names the stream for `Debug`, for the race checker's reports, and for Nsight. Names need not differ.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    pub(super) fn build_on(self, device: OpenDevice) -> Result<Stream> {
+        device.new_named_stream(self.priority, self.blocking, self.name)
+    }
 }
 
 impl StreamBuilder {
     /// Makes the stream.
     ///
     /// # Errors
-    /// As for [`Stream::new`]; `InvalidArgument` for a priority outside the device's range, and `Unsupported`
-    /// for a blocking stream where the backend has none.
+    /// As for [`Stream::new`]; `InvalidArgument` for a priority outside the device's range, and for a name
+    /// that is empty, has over 256 bytes or has a control character; `Unsupported` for a blocking stream where
+    /// the backend has none.
     pub fn build(self) -> Result<Stream> {
-        let device = self.device.unwrap_or_else(|| Err(Error::invalid("name a device")))?;
-        OpenDevice::open(device)?.new_stream(self.priority, self.blocking)
+        let device = self.device.clone().unwrap_or_else(|| Err(Error::invalid("name a device")))?;
+        self.build_on(OpenDevice::open(device)?)
     }
 }

@@ -121,6 +121,11 @@ impl Stream {
         self.0.device().name()
     }
 
+    /// The name that it was [built](StreamBuilder::name) with.
+    pub fn name(&self) -> Option<String> {
+        link::stream_name(self.handle()).ok()?
+    }
+
     /// Its real priority; lower runs first.
     pub fn priority(&self) -> i32 {
         self.0.info().priority
@@ -265,7 +270,8 @@ impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "Stream({}, id {}, raw {:p}, priority {})",
+            "Stream({}{}, id {}, raw {:p}, priority {})",
+            self.name().map(|name| format!("{name:?}, ")).unwrap_or_default(),
             self.device(),
             self.id().0,
             self.raw(),

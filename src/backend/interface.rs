@@ -84,6 +84,11 @@ pub unsafe trait Backend: Send + Sync + 'static {
         let _ = (device, partition, priority, blocking);
         Err(no_partitions())
     }
+    /// Tells profilers and checkers the stream's name. An empty one takes the name away.
+    fn name_stream(&self, stream: RawStream, name: String) -> Result<()> {
+        let _ = (stream, name);
+        Ok(())
+    }
     /// Describes a foreign stream without disturbing a capture. `device` is where to assume that it is if
     /// the handle does not tell.
     ///

@@ -56,7 +56,7 @@ impl Library {
 }
 
 /// A path from the environment. An empty value counts as none.
-#[cfg(any(feature = "hip", feature = "xpu"))]
+#[cfg(any(feature = "cuda", feature = "hip", feature = "xpu"))]
 pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

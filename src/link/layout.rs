@@ -45,13 +45,14 @@ entries!(EngineTable: open offer load_plugin plugin_error added_backend new_stre
     release_work_spares query synchronize is_capturing enqueue wait_stream wait_event new_event record
     query_event synchronize_event elapsed_ms event_handle event_device wait_for_stream wait_for_event
     poll_wait observe_wait block_on_wait allocate claim copy fill launch_on enqueue_on begin_capture
-    end_capture launch_graph copy_frame has_choice set_unused note_pytorch_stream borrow_event);
+    end_capture launch_graph copy_frame has_choice set_unused note_pytorch_stream borrow_event
+    name_stream stream_name);
 entries!(BackendTable: describe current_device switch_device restore_device device_is_started device_name
     memory_info min_chunk_size priority_range synchronize_device create_stream adopt_stream destroy_stream
     query_stream synchronize_stream wait_event enqueue work_mark take_failure create_event destroy_event
     record_event query_event synchronize_event synchronize_event_for elapsed_ms allocate free copy fill
     is_capturing capture_id begin_capture end_capture launch_graph destroy_graph current_partition
-    create_partition_stream);
+    create_partition_stream name_stream);
 entries!(FrameworkTable: traits current owner set enter);
 entries!(DriversTable: has open inspect_plugin start_plugin);
 

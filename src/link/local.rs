@@ -66,6 +66,14 @@ impl Engine for Local {
         pool::default_stream(device.local()?).cloned().map(Stream::Local)
     }
 
+    fn name_stream(&self, stream: Cow<Stream>, name: String) -> Result<()> {
+        stream.local()?.set_name(name)
+    }
+
+    fn stream_name(&self, stream: Cow<Stream>) -> Result<Option<String>> {
+        Ok(stream.local()?.listed_name())
+    }
+
     fn make_immortal(&self, stream: Cow<Stream>) -> Result<()> {
         stream.local()?.make_immortal()
     }

@@ -127,4 +127,7 @@ seam! {
     Engine [] fn note_pytorch_stream(stream: Cow<'_, Stream>, id: i64) -> ();
     /// An event that stands for the latest record of another library's. It must not outlive that one.
     Work [unsafe] fn borrow_event(device: DeviceRef, handle: usize) -> Object<Event>;
+    /// For a stream that has just been made.
+    Engine [] fn name_stream(stream: Cow<'_, Stream>, name: String) -> ();
+    Engine [] fn stream_name(stream: Cow<'_, Stream>) -> Option<String>;
 }

@@ -87,6 +87,7 @@ macro_rules! backend_methods {
         [] fn destroy_graph(graph: usize, stream: RawStream) -> ();
         [] fn current_partition(device: usize) -> usize;
         [] fn create_partition_stream(device: usize, partition: usize, priority: i32, blocking: bool) -> RawStream;
+        [] fn name_stream(stream: RawStream, name: String) -> ();
     } };
 }
 

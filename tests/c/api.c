@@ -53,6 +53,19 @@ static void scopes_end_in_any_order_and_once(onestream_stream *a, onestream_stre
   CHECK_THAT(current() == NULL);
 }
 
+static void a_stream_has_its_name(onestream_stream *unnamed) {
+  onestream_stream *named;
+  char name[257];
+  FAILS(onestream_stream_create_named(backend, 0, 0, 0, "", &named), INVALID_ARGUMENT, "from 1");
+  OK(onestream_stream_create_named(backend, 0, 0, 0, "decode", &named));
+  FAILS(onestream_stream_name(named, name, 6), INVALID_ARGUMENT, "7 bytes");
+  OK(onestream_stream_name(named, name, sizeof name));
+  CHECK_THAT(strcmp(name, "decode") == 0);
+  OK(onestream_stream_name(unnamed, name, 1));
+  CHECK_THAT(name[0] == 0);
+  OK(onestream_stream_release(named));
+}
+
 static void a_pool_gives_its_least_used_stream(void) {
   onestream_pool *pool;
   onestream_lease *leases[3];
@@ -117,6 +130,7 @@ int main(int argc, char **argv) {
   OK(onestream_stream_create(backend, 0, -1, 0, &b));
   null_arguments_are_errors(a);
   scopes_end_in_any_order_and_once(a, b);
+  a_stream_has_its_name(a);
   a_pool_gives_its_least_used_stream();
   work_and_events_keep_order(a, b);
   an_owner_is_released_once_and_only_after_success(a);

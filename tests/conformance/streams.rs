@@ -10,6 +10,16 @@ use crate::target::*;
 use crate::tasks::poll_once;
 
 cases! {
+    fn a_name_stays_with_its_stream_and_not_with_its_queue(t) {
+        let named = Stream::builder(t.device).name("decode").build()?;
+        assert!(named.clone().name().as_deref() == Some("decode") && format!("{named:?}").contains("\"decode\""));
+        drop(named);
+        assert_eq!(t.stream()?.name(), None);
+        for wrong in [String::new(), "two\nlines".to_owned(), "x".repeat(257)] {
+            fails!(Stream::builder(t.device).name(wrong).build(), InvalidArgument, "name");
+        }
+    }
+
     fn a_pool_spreads_many_threads_evenly(t) {
         need(t.can.separate_streams, "needs separate streams")?;
         let pool = onestream::StreamPool::new(4, t.device)?;

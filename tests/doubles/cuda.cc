@@ -19,7 +19,7 @@ EXPORT int cuGetErrorString(int, const char **text) { return *text = "the double
 EXPORT int cuDeviceGetCount(int *count) { CALL; return *count = DEVICES, OK; }
 EXPORT int cuDeviceGet(int *device, int ordinal) { CALL; return *device = ordinal, OK; }
 EXPORT int cuDeviceGetName(char *name, int size, int) { CALL; return strncpy(name, "CUDA double", size), OK; }
-EXPORT int cuDeviceGetAttribute(int *value, int, int) { CALL; return *value = 0, OK; }
+EXPORT int cuDeviceGetAttribute(int *value, int which, int) { CALL; return *value = which == 75 ? 9 : 0, OK; }
 EXPORT int cuDevicePrimaryCtxRetain(Context **context, int device) { CALL; return start_device(device), engine.counts["retains"]++, *context = &primaries[device], OK; }
 EXPORT int cuDevicePrimaryCtxRelease_v2(int) { CALL; return OK; }
 EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *, int *active) { CALL; return *active = engine.counts["started " + std::to_string(device)], OK; }

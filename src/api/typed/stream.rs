@@ -86,8 +86,8 @@ impl<K: Kind> StreamBuilder<Stream<K>> {
     /// Makes the stream.
     pub fn build(self) -> Result<Stream<K>> {
         let device =
-            self.device.map_or_else(|| open_device::<K>(None), |device| OpenDevice::open(device?))?;
-        device.new_stream(self.priority, self.blocking).map(Stream::wrap)
+            self.device.clone().map_or_else(|| open_device::<K>(None), |device| OpenDevice::open(device?))?;
+        self.build_on(device).map(Stream::wrap)
     }
 }
 

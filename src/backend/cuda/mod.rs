@@ -5,6 +5,7 @@
 #[macro_use]
 pub(crate) mod driver;
 mod contexts;
+mod nvtx;
 
 use std::ptr::null_mut;
 
@@ -170,6 +171,11 @@ unsafe impl Backend for Cuda {
         blocking: bool,
     ) -> Result<RawStream> {
         Ok(RawStream { state: partition, ..create_in_current_context(device, priority, blocking)? })
+    }
+
+    fn name_stream(&self, stream: RawStream, name: String) -> Result<()> {
+        nvtx::name_stream(stream.handle, &name);
+        Ok(())
     }
 
     unsafe fn adopt_stream(&self, device: usize, handle: usize) -> Result<Adopted> {

@@ -16,7 +16,7 @@ pub(crate) use record::{Record, StreamInfo};
 use super::devices::DeviceState;
 use super::gate::{Pass, StreamGate};
 use crate::backend::HostWork;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::os::sync::lock;
 
 #[derive(Clone)]
@@ -49,6 +49,17 @@ impl Stream {
     #[inline]
     pub(super) fn outlives_its_handles(&self) -> bool {
         matches!(self.listed().origin, Origin::Default | Origin::Owned { .. })
+    }
+
+    pub fn set_name(&self, name: String) -> Result<()> {
+        self.listed().name.get_or_init(|| name.as_str().into());
+        let told = self.gate().pass("name", |driver, raw| driver.name_stream(raw, name));
+        // A backend that an older copy has lent cannot be told.
+        told.or_else(|error| if error.kind() == ErrorKind::Unsupported { Ok(()) } else { Err(error) })
+    }
+
+    pub fn listed_name(&self) -> Option<String> {
+        self.listed().name.get().map(ToString::to_string)
     }
 
     fn is_made_here(&self) -> bool {

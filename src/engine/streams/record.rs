@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use spin::mutex::SpinMutex;
 
@@ -11,6 +11,7 @@ use crate::backend::RawStream;
 use crate::engine::capture_lock::CaptureLock;
 use crate::engine::devices::DeviceState;
 use crate::engine::driver_events::DriverEvent;
+use crate::engine::gate::Driver;
 use crate::engine::reaper;
 
 /// Whatever keeps a foreign stream alive.
@@ -63,6 +64,7 @@ pub(crate) struct Record {
     pub(super) origin: Origin,
     pub(super) lock: Arc<CaptureLock>,
     pub(super) had_host_work: AtomicBool,
+    pub(super) name: OnceLock<Box<str>>,
     /// The event that `wait_stream` records on this stream, again and again. Nobody waits for its lock.
     pub(in crate::engine) reused_event: SpinMutex<Option<DriverEvent>>,
     /// Held while a future records its event, so that futures are numbered in the order of their events.
@@ -83,6 +85,7 @@ impl Stream {
             origin,
             lock,
             had_host_work: AtomicBool::new(false),
+            name: OnceLock::new(),
             reused_event: reused_event.into(),
             numbering: Mutex::new(()),
         }))
@@ -95,6 +98,11 @@ impl Drop for Record {
         let origin = std::mem::replace(&mut self.origin, Origin::Default);
         if self.device.gate().is_closed() {
             return std::mem::forget((event, origin));
+        }
+        if self.name.get().is_some() {
+            // Its queue may go to a stream with no name.
+            let forget = |driver: Driver| driver.name_stream(self.info.raw, String::new());
+            let _only_a_tools_label = self.device.gate().pass("name", forget);
         }
         match origin {
             Origin::Default => {}
