@@ -127,17 +127,17 @@ fn half_text(which: &str, (access, seen): &(Access, Seen)) -> String {
 }
 
 fn race_text(Counted { race, count, .. }: &Counted) -> String {
-    let (first, second) = (verb(race.first.0), verb(race.second.0));
+    let [first, second] = [race.first.0, race.second.0]
+        .map(|access| format!("{} {}", if access == Access::Atomic { "an" } else { "a" }, verb(access)));
     let (len, times) = (counted(race.len, "byte"), counted(*count, "time"));
     let notes: String = notes(race).iter().map(|note| format!("  note: {note}\n")).collect();
     format!(
-        "error: race between a {first} and a {second} of {len} at {:#x}, {times}\n{}{}  help: {}\n{notes}\n",
+        "error: race between {first} and {second} of {len} at {:#x}, {times}\n{}{}  help: {}\n{notes}\n",
         race.address,
         half_text("first", &race.first),
         half_text("second", &race.second),
         help(race)
     )
-    .replace("a atomic", "an atomic")
 }
 
 fn explain(reason: Unseen) -> &'static str {

@@ -37,10 +37,9 @@ impl Call {
         for launch in std::mem::take(&mut self.launches) {
             self.on_default =
                 self.on_default.or((launch.stream.kind == StreamKind::Default).then_some(launch.stream));
+            let site = site.get_or_insert_with(|| site_of_call(launch.first_symbol())).clone();
             // SAFETY: the call has not returned.
-            self.messages.extend(unsafe {
-                launch.finish(recorder, site.get_or_insert_with(site_of_call).clone(), passed)
-            }?);
+            self.messages.extend(unsafe { launch.finish(recorder, site, passed) }?);
         }
         // Only here, outside the driver's locks, may the program's libraries be asked.
         let handle = self
@@ -62,14 +61,14 @@ impl Call {
         for mut message in self.messages.drain(..) {
             if let Message::Run { operation, .. } = &mut message {
                 let name = std::mem::take(&mut operation.site.name);
-                operation.site = Site { name, ..site.get_or_insert_with(site_of_call).clone() };
+                operation.site = Site { name, ..site.get_or_insert_with(|| site_of_call("")).clone() };
             }
             recorder.send(message);
         }
     }
 }
 
-pub fn site_of_call() -> Site {
-    let (library, line) = origin::of_call();
+pub fn site_of_call(kernel: &str) -> Site {
+    let (library, line) = origin::of_call(kernel);
     Site { name: String::new(), library, line }
 }

@@ -168,7 +168,7 @@ unsafe fn note_captured(recorder: &Recorder, stream: Handle) {
         if let Some((function, passed)) = node.and_then(|node| graph::kernel_of(&recorder.driver, node)) {
             let (fingerprint, site) = (
                 graph::fingerprint(function, &passed.arguments(&recorder.parameters(function))),
-                site_of_call(),
+                site_of_call(""),
             );
             recorder.state().captured.insert(fingerprint, site);
         }

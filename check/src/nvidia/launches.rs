@@ -39,6 +39,10 @@ impl Launch {
         Self { stream, context, graph, table: None, is_held, parts: Vec::new() }
     }
 
+    pub fn first_symbol(&self) -> &str {
+        self.parts.first().map_or("", |part| &part.operation.site.name)
+    }
+
     pub fn add_node(&mut self, node: Handle, operation: Operation) {
         self.parts.push(Part { operation, node, function: 0 });
     }
@@ -97,7 +101,7 @@ impl Launch {
     ) -> Result<Vec<Message>, String> {
         let (mut touched, mut is_full) = (Vec::new(), false);
         if let Some(mut table) = self.table.take() {
-            let _waiting = Waiting::for_kernel(&self.parts[0].operation.site.name);
+            let _waiting = Waiting::for_kernel(self.first_symbol());
             (touched, is_full) = table.collect(&recorder.api, self.stream.key, self.parts.len())?;
             recorder
                 .understands_tensor_maps

@@ -60,7 +60,7 @@ struct Code {
     is_driver: bool,
     library: String,
     /// Looked up only when it is needed, since that reads debug information.
-    line: OnceLock<Option<Line>>,
+    lines: OnceLock<Vec<(String, Line)>>,
 }
 
 thread_local! {
@@ -78,32 +78,29 @@ fn describe(address: usize) -> Code {
     let tail = path.rfind("-packages/").or(path.rfind('/')).map_or(path, |start| &path[start..]);
     let known = LIBRARIES.iter().find(|(part, _)| tail.contains(part)).map(|(_, name)| *name);
     let library = known.unwrap_or_else(|| path.rsplit('/').next().unwrap_or(path)).to_owned();
-    Code { is_driver: tail.contains(LIBRARIES[0].0), library, line: OnceLock::new() }
+    Code { is_driver: tail.contains(LIBRARIES[0].0), library, lines: OnceLock::new() }
 }
 
-fn users_line(address: usize) -> Option<Line> {
-    let mut found = None;
-    // It gives inlined functions first. A macro of onestream's counts as the user's line that expands it.
+/// The user's lines at an address with their functions' symbols. There are several if calls were inlined.
+fn users_lines(address: usize) -> Vec<(String, Line)> {
+    let mut found = Vec::new();
     backtrace::resolve(address as _, |symbol| {
-        let (function, file) = (
-            symbol.name().map(|name| name.to_string()).unwrap_or_default(),
-            symbol.filename().map(|file| file.to_string_lossy()),
-        );
-        let is_users = |file: &str| {
-            !OTHERS_FILES.iter().any(|part| file.contains(part))
-                && !OTHERS_FUNCTIONS.iter().any(|start| function.starts_with(start))
+        let (Some(name), Some(file), Some(number)) = (symbol.name(), symbol.filename(), symbol.lineno())
+        else {
+            return;
         };
-        if let (None, Some(file), Some(number)) =
-            (&found, file.filter(|file| is_users(file)), symbol.lineno())
+        let (function, file) = (name.to_string(), file.to_string_lossy().into_owned());
+        if !OTHERS_FILES.iter().any(|part| file.contains(part))
+            && !OTHERS_FUNCTIONS.iter().any(|start| function.starts_with(start))
         {
-            found = Some(Line { file: file.into_owned(), number });
+            found.push((name.as_str().unwrap_or_default().to_owned(), Line { file, number }));
         }
     });
     found
 }
 
-/// Call it inside a callback of the driver's.
-pub fn of_call() -> (String, Option<Line>) {
+/// Call it inside a callback of the driver's. `kernel` is the symbol of what is launched, if anything is.
+pub fn of_call(kernel: &str) -> (String, Option<Line>) {
     let interpreter = INTERPRETER.get();
     let (mut library, mut line, mut is_past_driver) = (String::new(), None, false);
     let _ = KNOWN.try_with(|known| {
@@ -117,10 +114,12 @@ pub fn of_call() -> (String, Option<Line>) {
             if library.is_empty() {
                 library.clone_from(&code.library);
             }
-            line = interpreter.map_or_else(
-                || code.line.get_or_init(|| users_line(address)).clone(),
-                |python| (python.line)(),
-            );
+            let native = || {
+                // nvcc launches through a host function that has the kernel's own symbol, and its line.
+                let mut lines = code.lines.get_or_init(|| users_lines(address)).iter();
+                lines.find(|(symbol, _)| symbol != kernel).map(|(_, line)| line.clone())
+            };
+            line = interpreter.map_or_else(native, |python| (python.line)());
             interpreter.is_none() && line.is_none()
         })
     });
