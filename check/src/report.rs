@@ -18,15 +18,23 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
 }
 
 fn short_name(symbol: &str) -> String {
-    let name = demangle(symbol).replace("at::native::", "").replace("(anonymous namespace)::", "");
-    name.char_indices().nth(LONGEST_NAME).map_or(name.clone(), |(end, _)| format!("{}...", &name[..end]))
+    let whole = demangle(symbol).replace("at::native::", "").replace("(anonymous namespace)::", "");
+    // Numba's names end in tags that encode its compiler's flags.
+    let name = whole.split("[abi:").next().unwrap_or_default();
+    let namespaces = name.split('<').next().and_then(|head| head.rfind("::")).map_or(0, |end| end + 2);
+    let name = if name.len() > LONGEST_NAME { &name[namespaces..] } else { name };
+    name.char_indices().nth(LONGEST_NAME).map_or(name.to_owned(), |(end, _)| format!("{}...", &name[..end]))
+}
+
+fn is_per_thread(stream: &StreamLabel) -> bool {
+    stream.handle == 0 && stream.kind == StreamKind::Blocking
 }
 
 fn stream_name(stream: &StreamLabel) -> String {
     match (&stream.name, stream.kind) {
         (Some(name), _) => format!("stream {name:?}"),
         (None, StreamKind::Default) => "the default stream".to_owned(),
-        (None, _) if stream.handle == 0 => "a per-thread default stream".to_owned(),
+        (None, _) if is_per_thread(stream) => "a per-thread default stream".to_owned(),
         (None, _) => format!("stream {:#x}", stream.handle),
     }
 }
@@ -65,7 +73,13 @@ fn help(race: &Race) -> String {
     if is_within_graph(race) {
         let line = before(second.site.line.as_ref());
         return format!(
-            "they are on two branches of one graph: in the capture, make the second's stream wait for the first's {line}"
+            "they are on two branches of one graph: make the second's stream wait for the first's {line}, in the capture"
+        );
+    }
+    if [first, second].iter().all(|seen| is_per_thread(&seen.stream)) {
+        return format!(
+            "each thread has a default stream of its own: make the second's wait for the first's {}",
+            before(submitted_at(second))
         );
     }
     format!(

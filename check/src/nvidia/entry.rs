@@ -92,7 +92,7 @@ unsafe extern "C" fn name_stream(handle: Handle, name: *const c_char) {
     });
 }
 
-/// NVTX's table of callbacks. The function gives a module's list of pointers to its slots, and the last index.
+/// NVTX's table of callbacks. The function gives a module's list of pointers to its slots, and its length.
 #[repr(C)]
 struct NvtxCallbacks {
     size: usize,
@@ -111,7 +111,7 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
         let Some(callbacks) = table(CALLBACKS).as_ref() else { return 0 };
         for (module, slot) in NAMERS {
             let (mut slots, mut last) = (std::ptr::null(), 0);
-            if (callbacks.module_slots)(module, &mut slots, &mut last) != 0 && slot <= last {
+            if (callbacks.module_slots)(module, &mut slots, &mut last) != 0 && slot < last {
                 **slots.add(slot as usize) = name_stream as *const () as usize;
             }
         }
