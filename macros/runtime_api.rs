@@ -1,18 +1,18 @@
 /// Implements `Backend` for a runtime with the CUDA runtime's API under the prefix `$prefix`.
 ///
-/// The calling module has `sys`, the bindings, in scope. `$backend` has the fields `api`, `path`, `count` and
-/// `calls`, and the method `select`. `$rest` are its own `Backend` methods.
+/// The calling module has `sys`, the bindings, in scope. `$backend` has the fields `api`, `path`, `count`,
+/// `calls` and `rules`, and the methods `select` and `add_capabilities`. `$rest` are its own `Backend` methods.
 macro_rules! runtime_api {
     (
-        impl $backend:ident as $name:literal, prefix $prefix:ident, host memory $host_alloc:ident / $host_free:ident,
-        capture $capture:expr; $($rest:tt)*
+        impl $backend:ident as $name:literal, prefix $prefix:ident, host memory $host_alloc:ident / $host_free:ident;
+        $($rest:tt)*
     ) => { paste::paste! {
         use std::ffi::{c_int, c_void};
         use std::ptr::null_mut;
 
         use $crate::backend::{
-            Adopted, Backend, Capabilities, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind,
-            PriorityRange, RawEvent, RawStream, handles, host_calls::HostCalls,
+            Adopted, Backend, Capabilities, Description, Direction, EventFlags, ExportedEvent, HostWork, MemoryInfo, MemoryKind,
+            PriorityRange, RawEvent, RawStream, capture_rules::CaptureRules, handles, host_calls::HostCalls,
         };
         use $crate::error::{Error, ErrorKind, Result};
         use $crate::os::libraries::text_or;
@@ -60,7 +60,10 @@ macro_rules! runtime_api {
                 if status != expected {
                     return self.check(status, function).map(|()| true);
                 }
-                let _ = status!(self.[<$prefix GetLastError>]());
+                // Newer runtimes do not keep it, and clearing would then lose another library's error.
+                if status!(self.[<$prefix PeekAtLastError>]()).ok().is_none_or(|pending| pending == expected) {
+                    let _ = status!(self.[<$prefix GetLastError>]());
+                }
                 Ok(false)
             }
 
@@ -91,8 +94,21 @@ macro_rules! runtime_api {
                 result
             }
 
+            /// Whether a query, a wait or an allocation would ruin a capture now, even in relaxed mode.
+            #[inline]
+            fn is_barred(&self, event: Option<RawEvent>) -> bool {
+                // A stream that its owner has destroyed gives an error.
+                self.rules.at_risk(event).into_iter().any(|stream| self.is_capturing(stream).unwrap_or(false))
+            }
+
+            fn check_not_barred(&self, event: Option<RawEvent>) -> Result<()> {
+                let message = "on this release of the runtime the call would ruin a capture that is under way: make it afterwards";
+                if self.is_barred(event) { Err(Error::new(ErrorKind::Capturing, message)) } else { Ok(()) }
+            }
+
             /// As `on`, in the capture mode where `body` cannot ruin another thread's capture.
             fn relaxed<T>(&self, device: usize, body: impl FnOnce() -> Result<T>) -> Result<T> {
+                self.check_not_barred(None)?;
                 self.on(device, || {
                     if self.api.[<$prefix ThreadExchangeStreamCaptureMode>].is_err() {
                         return body();
@@ -109,7 +125,7 @@ macro_rules! runtime_api {
         // SAFETY: the runtime keeps stream order and reports completion truly.
         unsafe impl Backend for $backend {
             fn describe(&self) -> Result<Description> {
-                let capabilities = Capabilities {
+                let mut capabilities = Capabilities {
                     separate_streams: true,
                     query: true,
                     stream_wait: true,
@@ -119,9 +135,9 @@ macro_rules! runtime_api {
                     timing_events: true,
                     blocking_events: true,
                     interprocess_events: true,
-                    capture: $capture(&self.api),
                     ..Capabilities::default()
                 };
+                self.add_capabilities(&mut capabilities);
                 Ok(Description::new(&self.path, self.count, capabilities))
             }
 
@@ -176,16 +192,18 @@ macro_rules! runtime_api {
                     self.on(device, || call!(self.[<$prefix StreamGetDevice>](handle as _, &mut found)))?;
                 }
                 self.on(found as usize, || call!(self.[<$prefix StreamGetPriority>](handle as _, &mut priority)))?;
+                self.rules.note_adopted(RawStream::new(found as usize, handle));
                 Ok(Adopted::new(RawStream::new(found as usize, handle), priority))
             }
 
             fn destroy_stream(&self, stream: RawStream) -> Result<()> {
                 self.calls.forget(stream);
+                self.rules.unwatch(stream);
                 self.on(stream.device, || call!(self.[<$prefix StreamDestroy>](stream.handle as _)))
             }
 
             fn query_stream(&self, stream: RawStream) -> Result<bool> {
-                let done = self.relaxed(stream.device, || {
+                let done = !self.is_barred(None) && self.relaxed(stream.device, || {
                     let status = status!(self.[<$prefix StreamQuery>](stream.handle as _))?;
                     self.answer(status, sys::[<$prefix ErrorNotReady>], stringify!([<$prefix StreamQuery>]))
                 })?;
@@ -230,14 +248,33 @@ macro_rules! runtime_api {
             }
 
             fn destroy_event(&self, event: RawEvent) -> Result<()> {
+                self.rules.note_record(event, None);
                 self.on(event.device, || call!(self.[<$prefix EventDestroy>](event.handle as _)))
             }
 
             fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
+                self.rules.note_record(event, Some(stream));
                 self.on(stream.device, || call!(self.[<$prefix EventRecord>](event.handle as _, stream.handle as _)))
             }
 
+            fn export_event(&self, event: RawEvent) -> Result<Vec<u8>> {
+                let mut exported = sys::[<$prefix IpcEventHandle_t>] { reserved: [0; 64] };
+                self.on(event.device, || call!(self.[<$prefix IpcGetEventHandle>](&mut exported, event.handle as _)))?;
+                Ok(exported.reserved.map(|byte| byte as u8).to_vec())
+            }
+
+            fn import_event(&self, device: usize, exported: Vec<u8>) -> Result<RawEvent> {
+                let exported = sys::[<$prefix IpcEventHandle_t>] { reserved: ExportedEvent::parse(&exported)?.0.map(|byte| byte as _) };
+                let mut handle = null_mut();
+                self.relaxed(device, || call!(self.[<$prefix IpcOpenEventHandle>](&mut handle, exported)))?;
+                Ok(RawEvent::new(RawStream::new(device, 0), handle as usize))
+            }
+
             fn query_event(&self, event: RawEvent) -> Result<bool> {
+                // "Not yet" is never wrong, and an await then ends after the capture.
+                if self.is_barred(Some(event)) {
+                    return Ok(false);
+                }
                 self.relaxed(event.device, || {
                     let status = status!(self.[<$prefix EventQuery>](event.handle as _))?;
                     self.answer(status, sys::[<$prefix ErrorNotReady>], stringify!([<$prefix EventQuery>]))
@@ -245,11 +282,13 @@ macro_rules! runtime_api {
             }
 
             fn synchronize_event(&self, event: RawEvent) -> Result<()> {
+                self.check_not_barred(Some(event))?;
                 self.relaxed(event.device, || call!(self.[<$prefix EventSynchronize>](event.handle as _)))
             }
 
             fn elapsed_ms(&self, start: RawEvent, end: RawEvent) -> Result<f64> {
                 let mut elapsed = 0.0;
+                self.check_not_barred(Some(start)).and(self.check_not_barred(Some(end)))?;
                 self.relaxed(start.device, || call!(self.[<$prefix EventElapsedTime>](&mut elapsed, start.handle as _, end.handle as _)))?;
                 Ok(elapsed.into())
             }

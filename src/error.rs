@@ -199,3 +199,15 @@ impl std::error::Error for Error {
         self.0.source.as_deref().map(|source| source as _)
     }
 }
+
+/// For a call that another copy or an older driver may lack, and that can be done without.
+pub trait OrUnsupported<T> {
+    /// Gives `fallback` in place of an `Unsupported` error.
+    fn unless_unsupported(self, fallback: T) -> Result<T>;
+}
+
+impl<T> OrUnsupported<T> for Result<T> {
+    fn unless_unsupported(self, fallback: T) -> Result<T> {
+        self.or_else(|error| if error.kind() == ErrorKind::Unsupported { Ok(fallback) } else { Err(error) })
+    }
+}

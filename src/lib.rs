@@ -59,6 +59,7 @@ pub use api::current::Current;
 pub use api::done::Done;
 pub use api::event::{Event, EventBuilder};
 pub use api::memory::{Allocator, DeviceBuffer, HostBuffer};
+pub use api::partition::{Partition, partition};
 pub use api::pool::{PooledStream, StreamPool};
 pub use api::root::{
     BackendInfo, backends, clear_current_stream, default_stream, device_count, enter_device,
@@ -106,7 +107,9 @@ pub mod __front {
     pub use crate::api::scope::{enter, innermost, leave, leave_labelled, warn};
     pub use crate::api::stream::{capabilities, is_only_handle, make_immortal, owner};
     pub use crate::api::task::Frame;
-    pub use crate::error::contain;
+    pub use crate::error::{OrUnsupported, contain};
+    pub use crate::os::exceptions::catching;
+    pub use crate::os::libraries::function_of_loaded;
     pub use crate::link::election::{table, table_in_use};
     pub use crate::link::python::{CAPSULE_NAME, holds_gil};
     pub use crate::link::{Framework, Label, Left, Owner, Traits};

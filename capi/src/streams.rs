@@ -38,7 +38,8 @@ export! {
         check_flags(flags, BLOCKING)?;
         // SAFETY: the header asks for a C string.
         let name = unsafe { c_text(name, "name") }?.to_str().map_err(|_| invalid("the name is not UTF-8"))?.to_owned();
-        put(stream, Box::new(resolve(backend, device)?.new_named_stream(priority.into(), flags & BLOCKING != 0, Some(name))?))
+        let builder = Stream::builder(resolve(backend, device)?.name()).priority(priority).blocking(flags & BLOCKING != 0);
+        put(stream, Box::new(builder.name(name).build()?))
     }
 
     fn onestream_stream_name(stream: Option<&Stream>, name: Option<NonNull<u8>>, size: usize) {

@@ -280,6 +280,9 @@ static C_Status min_chunk_size(C_Device device, size_t *size) {
   return C_SUCCESS;
 }
 
+/* Promise only what is true: see plugin.h. */
+unsigned OnestreamPromises(void) { return ONESTREAM_PROMISE_CALLBACKS | ONESTREAM_PROMISE_NULL_STREAM | ONESTREAM_PROMISE_GET_DEVICE; }
+
 void InitPlugin(struct CustomRuntimeParams *params) {
   params->version = (struct CustomRuntimeVersion){0, 1, 1};
   params->device_type = "example";

@@ -6,7 +6,7 @@
 
 use std::cell::RefCell;
 
-use onestream::__front::{self as front, Framework, Label, OpenDevice, Owner, Traits};
+use onestream::__front::{self as front, Framework, Label, OpenDevice, OrUnsupported, Owner, Traits};
 use onestream::backend::HostWork;
 use onestream::{Device, ErrorKind, Result};
 use pyo3::prelude::*;
@@ -132,20 +132,16 @@ pub fn attach_adapter(name: &str, backend: &str, adapter: &Bound<'_, PyAny>) -> 
     onestream::frameworks::attach(name, backend, Adapter::new(adapter)?).raise()
 }
 
-/// For a refinement that the engine of release 0.1.0 lacks, and that a program can do without.
-fn if_supported(outcome: Result<()>) -> PyResult<()> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::Unsupported { Ok(()) } else { Err(error) }).raise()
-}
-
+/// The engine of release 0.1.0 lacks this and the next, and a program can do without both.
 #[pyfunction]
 pub fn set_unused(name: &str, unused: bool) -> PyResult<()> {
-    if_supported(onestream::frameworks::set_unused(name, unused))
+    onestream::frameworks::set_unused(name, unused).unless_unsupported(()).raise()
 }
 
 #[pyfunction]
 pub fn note_pytorch_stream(stream: &Stream, id: i64) -> PyResult<()> {
     // SAFETY: the caller has read the handle and the id from one `torch.Stream`.
-    if_supported(unsafe { onestream::frameworks::note_pytorch_stream(&stream.0, id) })
+    unsafe { onestream::frameworks::note_pytorch_stream(&stream.0, id) }.unless_unsupported(()).raise()
 }
 
 #[pyfunction]

@@ -54,6 +54,11 @@ pub fn wait_for(py: Python<'_>, stream: &onestream::Stream, event: &onestream::E
     waits::order(py, stream, || event.device(), || event.done(), || stream.wait_event(event))
 }
 
+pub fn build(py: Python<'_>, builder: onestream::StreamBuilder, priority: i64, name: Option<String>) -> PyResult<Stream> {
+    let builder = name.into_iter().fold(builder.priority(priority_of(priority)), |builder, name| builder.name(name));
+    py.detach(|| builder.build()).map(Stream).raise()
+}
+
 pub fn refuse_pickle(what: &str) -> PyErr {
     PyTypeError::new_err(format!(
         "a onestream.{what} cannot be pickled or copied, since it exists only in this process: make a new one where it is needed"
@@ -82,7 +87,7 @@ impl Stream {
         name: Option<String>,
     ) -> PyResult<Self> {
         let device = devices::resolve(py, device)?;
-        py.detach(|| device.new_named_stream(priority_of(priority), blocking, name)).map(Self).raise()
+        build(py, onestream::Stream::builder(device.name()).blocking(blocking), priority, name)
     }
 
     /// Adopts a stream of PyTorch, CuPy or Paddle, anything with `__cuda_stream__`, or a raw handle, and keeps

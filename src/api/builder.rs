@@ -3,9 +3,11 @@
 use std::marker::PhantomData;
 
 use super::devices::OpenDevice;
+use super::partition::Partition;
 use super::stream::Stream;
 use crate::backend::names::Device;
 use crate::error::{Error, Result};
+use crate::link;
 
 /// How urgent a stream's work is. As a number, lower runs first and 0 is normal.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -65,13 +67,14 @@ pub struct StreamBuilder<S = Stream> {
     pub(crate) device: Option<Result<Device>>,
     pub(crate) priority: Priority,
     pub(crate) blocking: bool,
-    name: Option<String>,
-    builds: PhantomData<fn() -> S>,
+    pub(super) name: Option<String>,
+    pub(super) partition: Option<Partition>,
+    pub(super) builds: PhantomData<fn() -> S>,
 }
 
 impl<S> StreamBuilder<S> {
     pub(crate) fn new(device: Option<Result<Device>>) -> Self {
-        Self { device, priority: Priority::NORMAL, blocking: false, name: None, builds: PhantomData }
+        Self { device, priority: Priority::NORMAL, blocking: false, name: None, partition: None, builds: PhantomData }
     }
 
     /// Sets the priority: a [`Priority`], or a number.
@@ -90,7 +93,14 @@ impl<S> StreamBuilder<S> {
     }
 
     pub(super) fn build_on(self, device: OpenDevice) -> Result<Stream> {
-        device.new_named_stream(self.priority, self.blocking, self.name)
+        if self.name.as_ref().is_some_and(|name| !(1..=256).contains(&name.len()) || name.contains(char::is_control)) {
+            return Err(Error::invalid("a stream's name has from 1 to 256 bytes, and no control character"));
+        }
+        let stream = match self.partition {
+            Some(partition) => partition.new_stream(self.priority),
+            None => device.new_stream(self.priority, self.blocking),
+        }?;
+        self.name.map_or(Ok(()), |name| link::name_stream(stream.handle(), name)).map(|()| stream)
     }
 }
 

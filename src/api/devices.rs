@@ -214,21 +214,6 @@ impl OpenDevice {
         link::new_stream(self.handle(), priority.resolve(self)?, blocking).map(Stream)
     }
 
-    /// As `new_stream`, with a name if there is one.
-    pub fn new_named_stream(
-        self,
-        priority: Priority,
-        blocking: bool,
-        name: Option<String>,
-    ) -> Result<Stream> {
-        let Some(name) = name else { return self.new_stream(priority, blocking) };
-        if !(1..=256).contains(&name.len()) || name.contains(char::is_control) {
-            return Err(Error::invalid("a stream's name has from 1 to 256 bytes, and no control character"));
-        }
-        let stream = self.new_stream(priority, blocking)?;
-        link::name_stream(stream.handle(), name).map(|()| stream)
-    }
-
     /// Fails if waiting for the device on this thread is known to ruin a capture.
     pub fn check_not_capturing(self) -> Result<()> {
         link::check_device_wait(Cow::Borrowed(&self.current_stream()?.0))

@@ -12,8 +12,8 @@ use once_cell::sync::OnceCell;
 use super::devices::OpenDevice;
 use super::done::Done;
 use super::stream::Stream;
-use crate::backend::EventFlags;
-use crate::backend::names::Device;
+use crate::backend::{EventFlags, ExportedEvent};
+use crate::backend::names::{Device, ToDevice};
 use crate::error::{Error, Result};
 use crate::link::{self, Object, Ref, kinds};
 
@@ -118,6 +118,27 @@ impl Event {
             as *mut c_void
     }
 
+    /// The 64 bytes by which another process opens this event. They are those of [`cudaIpcGetEventHandle`], and so
+    /// PyTorch's too. Keep the event alive while the other process uses it.
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless it was built as `interprocess`, and `InvalidState` before its first record.
+    ///
+    /// [`cudaIpcGetEventHandle`]: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__DEVICE.html
+    pub fn ipc_handle(&self) -> Result<[u8; 64]> {
+        ExportedEvent::parse(&link::export_event(self.handle()?)?).map(|exported| exported.0)
+    }
+
+    /// Opens another process's event. A wait is for the latest record that either process has made by then.
+    ///
+    /// # Errors
+    /// `Unsupported` where the backend has no interprocess events, and `InvalidArgument` unless there are 64 bytes.
+    /// The driver refuses a handle of this process, and one of an event that is gone.
+    pub fn from_ipc_handle(device: impl ToDevice, handle: &[u8]) -> Result<Self> {
+        let object = link::import_event(OpenDevice::open(device.to_device()?)?.handle(), handle.to_vec())?;
+        Ok(Self(Arc::new(Shared { flags: EventFlags { interprocess: true, ..EventFlags::default() }, object: object.into() })))
+    }
+
     /// The device that it was recorded on.
     pub fn device(&self) -> Option<Device> {
         link::event_device(self.0.object.get()?.as_ref()).ok()?
@@ -183,9 +204,16 @@ impl<E> EventBuilder<E> {
         self
     }
 
-    /// Whether its raw handle can be exported to another process.
+    /// Whether it can be [exported](Event::ipc_handle) to another process.
     pub fn interprocess(mut self, interprocess: bool) -> Self {
         self.flags.interprocess = interprocess;
+        self
+    }
+
+    /// Whether a capture makes its records and waits nodes of the graph. Each launch then records it, or waits for
+    /// it, and work outside the graph can do the same. A plain event only orders the streams within a capture.
+    pub fn external(mut self, external: bool) -> Self {
+        self.flags.external = external;
         self
     }
 

@@ -12,6 +12,7 @@ pub(crate) mod event;
 pub mod frameworks;
 pub mod memory;
 mod memory_work;
+pub(crate) mod partition;
 pub(crate) mod pool;
 #[cfg(feature = "pyo3")]
 mod python;

@@ -63,6 +63,7 @@ pub(crate) fn find(text: &str) -> Option<&'static BuiltIn> {
 impl BuiltIn {
     pub fn not_compiled_in(&self) -> Error {
         let Self { name, feature, .. } = self;
-        Error::unavailable(format!("{name} is not compiled in: enable onestream's Cargo feature `{feature}`"))
+        let which = if *name == "xpu" { " (Kunlunxin's, not Intel's)" } else { "" };
+        Error::unavailable(format!("{name}{which} is not compiled in: enable onestream's Cargo feature `{feature}`"))
     }
 }

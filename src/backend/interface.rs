@@ -64,6 +64,11 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// Waits for every stream of the device.
     fn synchronize_device(&self, device: usize) -> Result<()>;
 
+    /// The handle by which the program's own kernels reach the default stream, where null will not do.
+    fn default_handle(&self, device: usize) -> Result<usize> {
+        let _ = device;
+        Ok(0)
+    }
     /// Makes a stream. It is never called for the default stream: every method must take
     /// `RawStream::new(device, 0)` to mean that.
     fn create_stream(&self, device: usize, priority: i32, blocking: bool) -> Result<RawStream>;
@@ -72,6 +77,12 @@ pub unsafe trait Backend: Send + Sync + 'static {
     fn current_partition(&self, device: usize) -> Result<usize> {
         let _ = device;
         Ok(0)
+    }
+    /// Makes a partition of at most `units` compute units, which lasts for good. Returns its number, which is not
+    /// 0, and its units.
+    fn create_partition(&self, device: usize, units: usize) -> Result<(usize, usize)> {
+        let _ = (device, units);
+        Err(no_partitions())
     }
     /// As `create_stream`, in a partition. The stream's `state` must be that number.
     fn create_partition_stream(
@@ -124,6 +135,21 @@ pub unsafe trait Backend: Send + Sync + 'static {
     fn destroy_event(&self, event: RawEvent) -> Result<()>;
     /// Marks the stream's work so far.
     fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()>;
+    /// The bytes by which another process opens an interprocess event.
+    fn export_event(&self, event: RawEvent) -> Result<Vec<u8>> {
+        let _ = event;
+        Err(no_interprocess_events())
+    }
+    /// Opens another process's event, from 64 bytes.
+    fn import_event(&self, device: usize, exported: Vec<u8>) -> Result<RawEvent> {
+        let _ = (device, exported);
+        Err(no_interprocess_events())
+    }
+    /// For a capturing stream: has each launch of the graph record the event, or with `waits` wait for it.
+    fn capture_external(&self, stream: RawStream, event: RawEvent, waits: bool) -> Result<()> {
+        let _ = (stream, event, waits);
+        Err(no_capture())
+    }
     /// Whether a recorded event is complete.
     fn query_event(&self, event: RawEvent) -> Result<bool>;
     /// Waits for a recorded event.
@@ -193,6 +219,10 @@ pub unsafe trait Backend: Send + Sync + 'static {
         let _ = (graph, stream);
         Err(no_capture())
     }
+}
+
+fn no_interprocess_events() -> Error {
+    Error::unsupported("this backend has no interprocess events: synchronize, and tell the other process")
 }
 
 pub(crate) fn no_partitions() -> Error {

@@ -4,6 +4,9 @@
 
 pub(crate) mod built_in;
 mod cpu;
+#[cfg(any(feature = "hip", feature = "xpu"))]
+#[cfg_attr(not(feature = "hip"), allow(dead_code))]
+mod capture_rules;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 #[cfg(feature = "custom-device")]
@@ -22,12 +25,15 @@ pub(crate) mod polling;
 mod provider;
 mod types;
 pub(crate) mod work;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+mod shares;
 #[cfg(feature = "xpu")]
 mod xpu;
 
 pub use interface::Backend;
-pub(crate) use interface::no_capture;
+pub(crate) use interface::{no_capture, no_partitions};
 pub use provider::Provider;
+pub(crate) use types::ExportedEvent;
 pub use types::{
     Adopted, Capabilities, Description, Direction, EventFlags, MemoryInfo, MemoryKind, PriorityRange,
     RawEvent, RawStream,

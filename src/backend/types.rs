@@ -79,8 +79,10 @@ pub struct EventFlags {
     pub timing: bool,
     /// A host wait for it sleeps instead of spinning.
     pub blocking: bool,
-    /// Its raw handle can be exported to another process.
+    /// It can be exported to another process.
     pub interprocess: bool,
+    /// In a capture it becomes a node of the graph, and not an edge.
+    pub external: bool,
 }
 
 impl EventFlags {
@@ -89,6 +91,7 @@ impl EventFlags {
             ("timing", self.timing, can.timing_events),
             ("blocking", self.blocking, can.blocking_events),
             ("interprocess", self.interprocess, can.interprocess_events),
+            ("external", self.external, can.external_events),
         ];
         match asked.iter().find(|(_, wanted, supported)| *wanted && !supported) {
             Some((flag, ..)) => {
@@ -96,6 +99,18 @@ impl EventFlags {
             }
             None => Ok(()),
         }
+    }
+}
+
+/// An interprocess event as CUDA and HIP export it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct ExportedEvent(pub [u8; 64]);
+
+impl ExportedEvent {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let wrong = |_| Error::invalid(format!("an event's handle has 64 bytes, not {}: pass what ipc_handle gave", bytes.len()));
+        bytes.try_into().map(Self).map_err(wrong)
     }
 }
 
@@ -135,6 +150,10 @@ pub struct Capabilities {
     pub device_local_events: bool,
     /// Streams can be confined to a share of the device's compute units.
     pub partitions: bool,
+    /// The streams of a partition synchronize with the default stream.
+    pub blocking_partitions: bool,
+    /// A graph can record, and wait for, an event that is also used outside it.
+    pub external_events: bool,
 }
 
 /// A backend's account of itself.

@@ -8,7 +8,8 @@ use crate::os::libraries;
 use crate::sys::{xpu as sys, xpurt};
 
 const USUAL_FOLDERS: [&str; 2] = ["/usr/local/xpu/so", "/usr/local/xre/so"];
-const REMEDY: &str = "install XRE 5 or later and add its folder to LD_LIBRARY_PATH, or set ONESTREAM_XPU_LIBRARY to its libcudart";
+const REMEDY: &str = "install XRE 5 or later and add its folder to LD_LIBRARY_PATH, or set ONESTREAM_XPU_LIBRARY to its libcudart. \
+    This xpu is Kunlunxin's, as in PaddlePaddle, and not Intel's, as in PyTorch, for which onestream has no backend";
 
 struct Xpu {
     api: sys::Library,
@@ -17,6 +18,7 @@ struct Xpu {
     path: String,
     count: usize,
     calls: HostCalls,
+    rules: CaptureRules,
 }
 
 fn load(what: &str, file: PathBuf) -> Result<Library> {
@@ -24,8 +26,13 @@ fn load(what: &str, file: PathBuf) -> Result<Library> {
     unsafe { Library::load(what, [file], REMEDY) }
 }
 
-/// The file in `folder` whose name starts with `stem`; the shortest, which is the usual link.
+/// The file in `folder` whose name starts with `stem`. Paddle's wheel has copies in place of links, so one that is
+/// loaded comes first. Otherwise it is the shortest, which is the usual link.
 fn file_in(folder: &Path, stem: &str) -> Option<PathBuf> {
+    let is_here = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file.parent() == folder.canonicalize().ok().as_deref());
+    if let Some(loaded) = libraries::all_loaded(stem).find(is_here) {
+        return Some(loaded);
+    }
     let files = folder
         .read_dir()
         .ok()?
@@ -44,8 +51,8 @@ fn find_runtime() -> Result<PathBuf> {
         return Ok(named);
     }
     let search_path = path_variable("LD_LIBRARY_PATH").unwrap_or_default();
-    let folders =
-        std::env::split_paths(&search_path).chain(path_variable("XPU_PATH").map(|root| root.join("so")));
+    let of_paddle = libraries::package_folders().into_iter().map(|packages| packages.join("paddle/libs"));
+    let folders = of_paddle.filter(|folder| folder.exists()).chain(std::env::split_paths(&search_path)).chain(path_variable("XPU_PATH").map(|root| root.join("so")));
     let folders: Vec<_> = folders
         .chain(USUAL_FOLDERS.map(PathBuf::from))
         .filter(|folder| !folder.as_os_str().is_empty())
@@ -81,7 +88,7 @@ pub(crate) fn open() -> Result<Box<dyn Backend>> {
     };
     let (api, xpurt) = (api.map_err(unusable)?, xpurt.transpose().map_err(unusable)?);
     Ok(Box::new(
-        Xpu { api, xpurt, path: path.display().to_string(), count: 0, calls: HostCalls::default() }
+        Xpu { api, xpurt, path: path.display().to_string(), count: 0, calls: HostCalls::default(), rules: CaptureRules::AsCuda }
             .start()?,
     ))
 }
@@ -102,14 +109,12 @@ impl Xpu {
         }
         call!(self.cudaSetDevice(device))
     }
-}
 
-fn can_capture(_: &sys::Library) -> bool {
-    false
+    fn add_capabilities(&self, _: &mut Capabilities) {}
 }
 
 runtime_api! {
-    impl Xpu as "xpu", prefix cuda, host memory cudaHostAlloc / cudaFreeHost, capture can_capture;
+    impl Xpu as "xpu", prefix cuda, host memory cudaHostAlloc / cudaFreeHost;
 
     fn device_name(&self, device: usize) -> Result<String> {
         // The product name is only in a struct whose layout differs between releases.

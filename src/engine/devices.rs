@@ -10,7 +10,7 @@ use once_cell::sync::OnceCell;
 
 use super::gate::Gate;
 use crate::backend::names::{Device, Name};
-use crate::backend::{Backend, Capabilities, Description, PriorityRange};
+use crate::backend::{Backend, Capabilities, Description, PriorityRange, no_partitions};
 use crate::error::{Result, contain};
 
 /// An opened backend.
@@ -103,6 +103,14 @@ impl DeviceState {
         let result = contain(body);
         let restored = self.gate().pass("leave", |driver| driver.restore_device(saved));
         result.and_then(|value| restored.map(|()| value))
+    }
+
+    /// Its number and its units.
+    pub fn new_partition(&self, units: usize) -> Result<(usize, usize)> {
+        self.gate().pass("partition", |driver| match self.capabilities().partitions {
+            true => driver.create_partition(self.index, units),
+            false => Err(no_partitions()),
+        })
     }
 
     pub fn priority_range(&self) -> Result<PriorityRange> {

@@ -18,7 +18,7 @@ use super::driver_events::DriverEvent;
 use super::gate::{Driver, Pass};
 use super::streams::{Stream, pool};
 use crate::backend::polling::poll_until;
-use crate::backend::{EventFlags, RawEvent};
+use crate::backend::{EventFlags, ExportedEvent, RawEvent, RawStream};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) struct Mark {
@@ -109,7 +109,7 @@ impl Mark {
         if self.moved_to.get().is_none() {
             // Nobody else has this stream, so it needs none of the gate's locks.
             let relay = pool::new_stream(self.device(), pool::Wanted::PLAIN)?;
-            let (raw, flags) = (relay.info().raw, EventFlags { interprocess: false, ..flags });
+            let (raw, flags) = (relay.info().raw, EventFlags { interprocess: false, external: false, ..flags });
             let event = DriverEvent::new(driver, self.device(), raw, flags)?;
             driver.wait_event(raw, self.event.raw).and_then(|()| driver.record_event(event.raw, raw))?;
             self.moved_to.get_or_init(|| Mark::outside_capture(event));
@@ -134,7 +134,7 @@ pub(crate) struct Event {
 
 impl Event {
     pub fn new(flags: EventFlags) -> Self {
-        let state = State { latest: None, handle_given_out: flags.interprocess };
+        let state = State { latest: None, handle_given_out: flags.interprocess || flags.external };
         Self { flags, state: SpinMutex::new(state), device: OnceLock::new() }
     }
 
@@ -151,7 +151,56 @@ impl Event {
     /// `handle` must be an event of the device's backend that outlives the result and every wait for it.
     pub unsafe fn borrowed(device: &'static DeviceState, handle: usize) -> Self {
         let flags = EventFlags { timing: true, ..EventFlags::default() };
-        Self::recorded_elsewhere(DriverEvent::borrowed(device, handle), flags)
+        Self::recorded_elsewhere(DriverEvent::unpooled(device, RawEvent::new(RawStream::new(device.index, 0), handle), true), flags)
+    }
+
+    /// Opens another process's event.
+    pub fn import(device: &'static DeviceState, exported: Vec<u8>) -> Result<Self> {
+        let flags = EventFlags { interprocess: true, ..EventFlags::default() };
+        let raw = device.gate().pass("from_ipc_handle", |driver| {
+            flags.check_supported(device.capabilities()).and(ExportedEvent::parse(&exported))?;
+            driver.import_event(device.index, exported)
+        })?;
+        Ok(Self::recorded_elsewhere(DriverEvent::unpooled(device, raw, false), flags))
+    }
+
+    pub fn export(&self) -> Result<Vec<u8>> {
+        if !self.flags.interprocess {
+            return Err(Error::invalid("only an interprocess event can be exported: make it with that flag"));
+        }
+        let mark = self.mark("ipc_handle")?.ok_or_else(|| Error::state("the event has no device yet: record it first"))?;
+        mark.device().gate().pass("ipc_handle", |driver| driver.export_event(mark.event.raw))
+    }
+
+    /// Makes the later work of `waiter` wait for the latest record.
+    pub fn hold(&self, waiter: &Stream) -> Result<()> {
+        if self.flags.external && self.capture_external(waiter, true)? {
+            return Ok(());
+        }
+        wait_for_mark(waiter, self.mark("wait_event")?.as_deref(), "wait_event")
+    }
+
+    /// If the stream captures, gives its graph a node that records this event or `waits` for it, and says so.
+    #[cold]
+    fn capture_external(&self, stream: &Stream, waits: bool) -> Result<bool> {
+        if !stream.is_capturing()? {
+            return Ok(false);
+        }
+        if self.device().is_none() {
+            // The node needs the driver's event, which a record makes. One on an idle stream is complete.
+            self.record(&pool::new_stream(stream.device(), pool::Wanted::PLAIN)?)?;
+        }
+        let Some(mark) = self.mark("capture")? else { return Ok(false) };
+        if !mark.fits(stream) {
+            return Err(belongs_elsewhere(mark.device(), stream));
+        }
+        stream.gate().in_either_state("capture", |pass| {
+            if pass.capture.is_some() {
+                mark.event.keep_for_good();
+                pass.driver.capture_external(pass.raw, mark.event.raw, waits)?;
+            }
+            Ok(pass.capture.is_some())
+        })
     }
 
     pub fn device(&self) -> Option<&'static DeviceState> {
@@ -213,6 +262,9 @@ impl Event {
 
     #[inline(never)]
     fn record_new_mark(&self, stream: &Stream) -> Result<()> {
+        if self.flags.external && self.capture_external(stream, false)? {
+            return Ok(());
+        }
         let mut _dropped_unlocked = None;
         stream.gate().in_either_state("record", |pass| {
             let mut state = self.state("record")?;
@@ -244,6 +296,10 @@ impl Event {
 
     /// Milliseconds from this event to `end`.
     pub fn elapsed_ms(&self, end: &Self) -> Result<f64> {
+        if let Some(device) = self.device().or(end.device()).filter(|device| !device.capabilities().timing_events) {
+            let which = if device.runtime.is_plugin { "plugins have" } else { "this backend has" };
+            return Err(Error::unsupported(format!("{which} no timing events: synchronize, and use a host clock")));
+        }
         if !(self.flags.timing && end.flags.timing) {
             return Err(Error::invalid("an event keeps no time: make both with timing enabled"));
         }

@@ -1,6 +1,7 @@
 //! Which plugin files are loaded: those named by the program, and those in `CUSTOM_DEVICE_ROOT`.
 //!
-//! The folder is scanned when a name is asked for that no open backend has, and again if the variable changes.
+//! The folder is scanned when a name is asked for that no open backend has, and again if the variable changes
+//! or Paddle is loaded.
 #![allow(unsafe_code)]
 
 use std::ffi::OsString;
@@ -14,10 +15,14 @@ use crate::backend::drivers::plugin_refusal as refusal;
 use crate::backend::names::Name;
 use crate::error::{Error, Result};
 use crate::os::fork::PerProcess;
+use crate::os::libraries;
 use crate::os::sync::lock;
 
-/// The folder that was last scanned, and what went wrong there.
-static SCANNED: PerProcess<Mutex<(Option<OsString>, Vec<Error>)>> = PerProcess::new();
+/// The folder, and whether Paddle was loaded, without which many plugins do not load.
+type Scan = Option<(OsString, bool)>;
+
+/// The last scan, and what went wrong in it.
+static SCANNED: PerProcess<Mutex<(Scan, Vec<Error>)>> = PerProcess::new();
 static LOADING: PerProcess<Mutex<()>> = PerProcess::new();
 
 /// Opens the backend or plugin called `name`.
@@ -53,9 +58,10 @@ pub(crate) fn load(path: &Path) -> Result<&'static Runtime> {
 pub(crate) fn scan() -> Vec<Error> {
     let root = std::env::var_os("CUSTOM_DEVICE_ROOT")
         .filter(|root| !root.is_empty() && registry::drivers_for(&PLUGINS).is_ok());
+    let root = root.map(|root| (root, libraries::paddle_is_loaded()));
     let mut scanned = lock(SCANNED.get());
     if scanned.0 != root {
-        let errors = root.as_ref().map(|root| load_folder(Path::new(root))).unwrap_or_default();
+        let errors = root.as_ref().map(|(root, _)| load_folder(Path::new(root))).unwrap_or_default();
         *scanned = (root, errors);
     }
     scanned.1.clone()

@@ -7,19 +7,20 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use super::frameworks::TakesHandles;
 use super::gated::Gated;
 use super::handles::{Callback, DeviceHandle, DeviceRef, FrameHandle, Object, Ref, RefMut, Stream};
 use super::kinds::{Block, Claim, Event, Graph, Recording, Wait};
 use super::seam::Engine;
 use super::wire::{Epoch, Held, LogLine};
-use super::{Access, Framework, Holding, Label, Left, Owner, Traits};
+use super::{Access, Framework, Holding, Label, Left, Owner};
 use crate::backend::drivers::Drivers;
 use crate::backend::names::{Device, Name};
 use crate::backend::{Backend, EventFlags, HostWork, MemoryInfo, MemoryKind, PriorityRange};
 use crate::engine::current::frame::Frame;
 use crate::engine::current::thread::ForgetAnswers;
 use crate::engine::current::{attach, pytorch, read, scopes, set, thread};
-use crate::engine::streams::{self, pool};
+use crate::engine::streams::pool;
 use crate::engine::{capture, epoch, events, memory, plugins, registry};
 use crate::error::{Error, Result};
 use crate::swallowed;
@@ -64,6 +65,15 @@ impl Engine for Local {
 
     fn default_stream(&self, device: DeviceRef) -> Result<Stream> {
         pool::default_stream(device.local()?).cloned().map(Stream::Local)
+    }
+
+    fn new_partition(&self, device: DeviceRef, units: usize) -> Result<(usize, usize)> {
+        device.local()?.new_partition(units)
+    }
+
+    fn new_partition_stream(&self, device: DeviceRef, partition: usize, priority: i32) -> Result<Stream> {
+        let wanted = pool::Wanted { priority, blocking: device.capabilities().blocking_partitions, partition };
+        pool::new_stream(device.local()?, wanted).map(Stream::Local)
     }
 
     fn name_stream(&self, stream: Cow<Stream>, name: String) -> Result<()> {
@@ -286,11 +296,19 @@ impl Engine for Local {
     }
 
     fn wait_event(&self, stream: Cow<Stream>, event: Ref<Event>) -> Result<()> {
-        events::wait_for_mark(stream.local()?, event.local().mark("wait_event")?.as_deref(), "wait_event")
+        event.local().hold(stream.local()?)
     }
 
     fn new_event(&self, flags: EventFlags) -> Result<Object<Event>> {
         Ok(Object::new(Event::new(flags)))
+    }
+
+    fn export_event(&self, event: Ref<Event>) -> Result<Vec<u8>> {
+        event.local().export()
+    }
+
+    fn import_event(&self, device: DeviceRef, exported: Vec<u8>) -> Result<Object<Event>> {
+        Event::import(device.local()?, exported).map(Object::new)
     }
 
     unsafe fn borrow_event(&self, device: DeviceRef, handle: usize) -> Result<Object<Event>> {
@@ -402,28 +420,3 @@ impl Engine for Local {
     }
 }
 
-/// A framework from above the seam, which is given handles in place of the engine's own streams.
-struct TakesHandles(Box<dyn Framework<Stream>>);
-
-// SAFETY: it only forwards to a framework that keeps the contract.
-unsafe impl Framework<streams::Stream> for TakesHandles {
-    fn traits(&self) -> Result<Traits> {
-        self.0.traits()
-    }
-
-    fn current(&self, device: Device) -> Result<Option<usize>> {
-        self.0.current(device)
-    }
-
-    fn owner(&self, device: Device) -> Result<Option<Owner>> {
-        self.0.owner(device)
-    }
-
-    fn set(&self, stream: streams::Stream) -> Result<bool> {
-        self.0.set(Stream::Local(stream))
-    }
-
-    fn enter(&self, stream: streams::Stream) -> Result<Option<HostWork>> {
-        self.0.enter(Stream::Local(stream))
-    }
-}

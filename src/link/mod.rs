@@ -12,6 +12,7 @@
 
 pub(crate) mod directory;
 pub(crate) mod election;
+mod frameworks;
 mod gated;
 mod handles;
 mod layout;

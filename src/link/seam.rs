@@ -130,4 +130,9 @@ seam! {
     /// For a stream that has just been made.
     Engine [] fn name_stream(stream: Cow<'_, Stream>, name: String) -> ();
     Engine [] fn stream_name(stream: Cow<'_, Stream>) -> Option<String>;
+    /// Its number and its units.
+    Engine [] fn new_partition(device: DeviceRef, units: usize) -> (usize, usize);
+    Engine [] fn new_partition_stream(device: DeviceRef, partition: usize, priority: i32) -> Stream;
+    Work [] fn export_event(event: Ref<'_, Event>) -> Vec<u8>;
+    Work [] fn import_event(device: DeviceRef, exported: Vec<u8>) -> Object<Event>;
 }

@@ -88,6 +88,11 @@ macro_rules! backend_methods {
         [] fn current_partition(device: usize) -> usize;
         [] fn create_partition_stream(device: usize, partition: usize, priority: i32, blocking: bool) -> RawStream;
         [] fn name_stream(stream: RawStream, name: String) -> ();
+        [] fn default_handle(device: usize) -> usize;
+        [] fn create_partition(device: usize, units: usize) -> (usize, usize);
+        [] fn export_event(event: RawEvent) -> Vec<u8>;
+        [] fn import_event(device: usize, exported: Vec<u8>) -> RawEvent;
+        [] fn capture_external(stream: RawStream, event: RawEvent, waits: bool) -> ();
     } };
 }
 

@@ -108,10 +108,10 @@ macro_rules! as_bits {
     };
 }
 
-as_bits!(EventFlags: timing blocking interprocess);
+as_bits!(EventFlags: timing blocking interprocess external);
 as_bits!(Capabilities: separate_streams query stream_wait host_work async_copy blocking_streams timing_events
     blocking_events interprocess_events capture host_memory prompt_release reentrant zeroed_allocations
-    device_local_events partitions);
+    device_local_events partitions blocking_partitions external_events);
 
 by_way_of! {
     String as Vec<u8>: |text| text.into_bytes(), |bytes| String::from_utf8_lossy(&bytes).into_owned();

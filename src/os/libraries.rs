@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
@@ -33,10 +34,51 @@ pub(crate) fn loaded() -> Vec<PathBuf> {
     paths
 }
 
-/// The first loaded library whose file name starts with `prefix`.
-pub(crate) fn find_loaded(prefix: &str) -> Option<PathBuf> {
+/// The loaded libraries whose file names start with `prefix`, in load order.
+pub(crate) fn all_loaded(prefix: &str) -> impl Iterator<Item = PathBuf> {
     let matches = |name: &OsStr| name.as_bytes().starts_with(prefix.as_bytes());
-    loaded().into_iter().find(|path| path.file_name().is_some_and(matches))
+    loaded().into_iter().filter(move |path| path.file_name().is_some_and(matches))
+}
+
+pub(crate) fn find_loaded(prefix: &str) -> Option<PathBuf> {
+    all_loaded(prefix).next()
+}
+
+pub(crate) fn paddle_is_loaded() -> bool {
+    find_loaded("libpaddle").is_some()
+}
+
+/// The address of a function in any loaded library whose file name starts with `prefix`.
+pub fn function_of_loaded(prefix: &str, name: &CStr) -> Option<usize> {
+    // SAFETY: it is only an address.
+    all_loaded(prefix).find_map(|library| unsafe { function(&library, name) })
+}
+
+/// The folders of Python packages from which a library has been loaded. Others that pip installed lie there too.
+#[cfg(any(feature = "hip", feature = "xpu"))]
+pub(crate) fn package_folders() -> Vec<PathBuf> {
+    let is_of_packages = |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
+    let mut folders = Vec::new();
+    for folder in loaded().iter().filter_map(|file| file.ancestors().find(is_of_packages)) {
+        if !folders.iter().any(|known| known == folder) {
+            folders.push(folder.to_owned());
+        }
+    }
+    folders
+}
+
+/// The linker maps a file's segments without looking at its length, and dies of SIGBUS where it reads past the end.
+fn is_truncated(path: &Path) -> Option<bool> {
+    let file = std::fs::File::open(path).ok().filter(|_| path.components().count() > 1)?;
+    let number = |offset: u64, len: usize| {
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes[..len], offset).ok().map(|()| u64::from_le_bytes(bytes))
+    };
+    // A 64-bit, little-endian ELF file. The linker has its own error for anything that is none.
+    (number(0, 6)? == u64::from_le_bytes(*b"\x7fELF\x02\x01\0\0")).then_some(())?;
+    let (table, entry_size, entries, len) = (number(32, 8)?, number(54, 2)?, number(56, 2)?, file.metadata().ok()?.len());
+    let end = |entry: u64| number(entry.checked_add(8)?, 8)?.checked_add(number(entry.checked_add(32)?, 8)?);
+    Some((0..entries).any(|index| end(table.saturating_add(index * entry_size)).is_none_or(|end| end > len)))
 }
 
 /// An open library. It is never closed.
@@ -49,6 +91,9 @@ impl Handle {
     /// # Safety
     /// The library's initializers run, and must be sound.
     pub unsafe fn load(path: &Path) -> Result<Self, String> {
+        if is_truncated(path) == Some(true) {
+            return Err("the file is truncated".to_owned());
+        }
         // SAFETY: by this function's contract.
         unsafe { Self::open(path, libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE) }
     }

@@ -1,5 +1,6 @@
 //! Everything that asks the operating system for something. No other module names `libc`.
 
+pub(crate) mod exceptions;
 pub(crate) mod exit;
 pub(crate) mod fork;
 pub(crate) mod libraries;

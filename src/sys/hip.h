@@ -26,6 +26,7 @@ typedef struct hipEvent *hipEvent_t;
 typedef struct hipGraph *hipGraph_t;
 typedef struct hipGraphExec *hipGraphExec_t;
 typedef struct hipGraphNode *hipGraphNode_t;
+typedef struct hipIpcEventHandle_st { char reserved[64]; } hipIpcEventHandle_t;
 
 #define hipStreamDefault 0
 #define hipStreamNonBlocking 1
@@ -37,6 +38,7 @@ typedef struct hipGraphNode *hipGraphNode_t;
 const char *hipGetErrorName(hipError_t status);
 const char *hipGetErrorString(hipError_t status);
 hipError_t hipGetLastError(void);
+hipError_t hipPeekAtLastError(void);
 hipError_t hipGetDeviceCount(int *count);
 hipError_t hipGetDevice(int *device);
 hipError_t hipSetDevice(int device);
@@ -61,6 +63,8 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream);
 hipError_t hipEventQuery(hipEvent_t event);
 hipError_t hipEventSynchronize(hipEvent_t event);
 hipError_t hipEventElapsedTime(float *milliseconds, hipEvent_t start, hipEvent_t end);
+hipError_t hipIpcGetEventHandle(hipIpcEventHandle_t *exported, hipEvent_t event);
+hipError_t hipIpcOpenEventHandle(hipEvent_t *event, hipIpcEventHandle_t exported);
 hipError_t hipMalloc(void **address, size_t size);
 hipError_t hipFree(void *address);
 hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, enum hipMemcpyKind kind, hipStream_t stream);
@@ -68,6 +72,9 @@ hipError_t hipMemsetAsync(void *to, int value, size_t size, hipStream_t stream);
 hipError_t hipHostMalloc(void **address, size_t size, unsigned int flags);
 hipError_t hipHostFree(void *address);
 hipError_t hipDeviceGetName(char *name, int size, int device);
+hipError_t hipRuntimeGetVersion(int *version);
+hipError_t hipExtStreamGetCUMask(hipStream_t stream, unsigned int words, unsigned int *mask);
+hipError_t hipExtStreamCreateWithCUMask(hipStream_t *stream, unsigned int words, const unsigned int *mask);
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode);
 hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph);
 hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus *status, unsigned long long *id);

@@ -66,8 +66,23 @@ struct CustomRuntimeParams {
   char unused_rest[40];
 };
 
+/* What a plugin may promise, by exporting OnestreamPromises. Some vendors' plugins break each of these, so without
+ * the promise onestream takes a slower way that is always safe. Paddle ignores that function. */
+enum {
+  /* stream_add_callback calls the function that it is given, with its four arguments, in stream order. */
+  ONESTREAM_PROMISE_CALLBACKS = 1,
+  /* Every entry takes a null stream to mean the device's default one. */
+  ONESTREAM_PROMISE_NULL_STREAM = 2,
+  /* get_device answers on a thread that has never called set_device. */
+  ONESTREAM_PROMISE_GET_DEVICE = 4,
+};
+
 #ifdef __cplusplus
-extern "C"
+extern "C" {
 #endif
 void InitPlugin(struct CustomRuntimeParams *params);
+unsigned OnestreamPromises(void);
+#ifdef __cplusplus
+}
+#endif
 #endif

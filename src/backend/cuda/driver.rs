@@ -2,24 +2,40 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUgraph, CUgraphExec, CUstream};
 
+use crate::backend::ExportedEvent;
 use crate::backend::library::Library;
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::libraries::text_or;
+use crate::os::libraries::{self, text_or};
 
 /// A `CUresult`. cudarc's is a closed enum, which a newer driver's status would make undefined behaviour, so
 /// the functions are called through pointers of our own.
 pub(crate) type Status = u32;
 
 pub(super) const NOT_INITIALIZED: Status = 3;
+const STUB_LIBRARY: Status = 34;
 const NOT_READY: Status = 600;
 pub(super) const CAPTURE_IMPLICIT: Status = 906;
 
 type Unused = *mut c_void;
 pub(super) type GreenContext = *mut c_void;
+
+/// A `CUdevResource` of SMs.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub(super) struct Resource {
+    _before: [u8; 96],
+    pub sms: u32,
+    _after: [u8; 44],
+}
+
+impl Resource {
+    pub const EMPTY: Self = Self { _before: [0; 96], sms: 0, _after: [0; 44] };
+}
 
 /// Declares the table of functions. The first list is checked against cudarc's declarations. Those of the
 /// second are in cudarc only for some CUDA versions, and the application chooses the version. Those of the
@@ -103,6 +119,14 @@ functions!([
     cuMemFreeAsync(CUdeviceptr, CUstream);
     cuCtxGetId(CUcontext, *mut u64);
     cuStreamGetGreenCtx(CUstream, *mut GreenContext);
+    cuDeviceGetDevResource(CUdevice, *mut Resource, u32);
+    cuDevSmResourceSplitByCount(*mut Resource, *mut u32, *const Resource, *mut Resource, u32, u32);
+    cuDevResourceGenerateDesc(*mut *mut c_void, *mut Resource, u32);
+    cuGreenCtxCreate(*mut GreenContext, *mut c_void, CUdevice, u32);
+    cuGreenCtxStreamCreate(*mut CUstream, GreenContext, u32, c_int);
+    cuIpcGetEventHandle(*mut ExportedEvent, CUevent);
+    cuIpcOpenEventHandle(*mut CUevent, ExportedEvent);
+    cuEventRecordWithFlags(CUevent, CUstream, u32);
 ]);
 
 /// What cudarc itself calls for `to_cudarc`. It panics on a missing symbol, so these are looked up first.
@@ -110,15 +134,18 @@ const FOR_CUDARC: [&str; 2] = ["cuDeviceGetAttribute", "cuDevicePrimaryCtxReleas
 
 pub(super) static DRIVER: OnceLock<Driver> = OnceLock::new();
 
-/// Loads the driver that cudarc will load, and checks that it has all we need.
+/// Loads the driver, and checks that it has all we need.
 pub(super) fn load() -> Result<&'static Driver> {
     if let Some(driver) = DRIVER.get() {
         return Ok(driver);
     }
     let remedy = "install it, or add its folder to LD_LIBRARY_PATH";
+    // The toolkit's stub is found as libcuda.so. Once loaded, it would answer every library's request for the driver.
+    let is_stub = |file: &PathBuf| file.parent().is_some_and(|folder| folder.ends_with("stubs"));
+    let in_use = libraries::all_loaded("libcuda.so").find(|file| !is_stub(file));
+    let candidates = in_use.into_iter().chain(["libcuda.so.1", "libcuda.so"].map(PathBuf::from));
     // SAFETY: it is NVIDIA's library.
-    let library =
-        unsafe { Library::load("NVIDIA's driver", ["libcuda.so".into(), "libcuda.so.1".into()], remedy) }?;
+    let library = unsafe { Library::load("NVIDIA's driver", candidates, remedy) }?;
     let driver = Driver::new(library)?;
     for name in FOR_CUDARC {
         // SAFETY: the address is not used.
@@ -185,7 +212,14 @@ pub(crate) fn error(status: Status, operation: &str) -> Error {
     // SAFETY: the driver leaves each null or points it at a static string.
     let (name, text) = unsafe { (text_or(name, "unnamed"), text_or(text, "the driver failed")) };
     let code = i64::from(status);
+    let stub = || {
+        let file = libraries::all_loaded("libcuda.so").last().unwrap_or_default();
+        format!(": {} is the toolkit's stub, so take its folder off LD_LIBRARY_PATH", file.display())
+    };
+    let stub = (status == STUB_LIBRARY).then(stub).unwrap_or_default();
     let (kind, advice) = match code {
+        _ if status == STUB_LIBRARY => (ErrorKind::Unavailable, stub.as_str()),
+        _ if operation == "cuIpcOpenEventHandle" => (ErrorKind::Driver, ": open it in another process, while its event lives"),
         _ if operation == "cuInit" => (ErrorKind::Unavailable, ": check nvidia-smi and CUDA_VISIBLE_DEVICES"),
         2 => (ErrorKind::OutOfMemory, ": free some memory, or ask for less"),
         900..=908 => {

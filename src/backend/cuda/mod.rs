@@ -5,6 +5,7 @@
 #[macro_use]
 pub(crate) mod driver;
 mod contexts;
+mod green;
 mod nvtx;
 
 use std::ptr::null_mut;
@@ -16,7 +17,7 @@ use driver::{CAPTURE_IMPLICIT, Driver, check, readiness, relaxed};
 use super::handles::{self, PER_THREAD};
 use super::host_calls::HostCalls;
 use super::{
-    Adopted, Backend, Capabilities, Description, Direction, EventFlags, HostWork, MemoryInfo, MemoryKind,
+    Adopted, Backend, Capabilities, Description, Direction, EventFlags, ExportedEvent, HostWork, MemoryInfo, MemoryKind,
     PriorityRange, RawEvent, RawStream,
 };
 use crate::error::Result;
@@ -26,13 +27,16 @@ use crate::swallowed::OrWarn;
 struct Cuda {
     driver: &'static Driver,
     contexts: Contexts,
+    partitions: Vec<green::Partitions>,
     calls: HostCalls,
 }
 
 pub(crate) fn open() -> Result<Box<dyn Backend>> {
     let driver = driver::load()?;
     cu!(cuInit(0))?;
-    Ok(Box::new(Cuda { driver, contexts: Contexts::list()?, calls: HostCalls::default() }))
+    let contexts = Contexts::list()?;
+    let partitions = (0..contexts.len()).map(|_| green::Partitions::new()).collect();
+    Ok(Box::new(Cuda { driver, contexts, partitions, calls: HostCalls::default() }))
 }
 
 /// Makes sure that cudarc can load the driver, since it would panic otherwise.
@@ -98,6 +102,7 @@ unsafe impl Backend for Cuda {
             interprocess_events: true,
             capture: true,
             prompt_release: true,
+            external_events: true,
             partitions: contexts::driver_has_green_contexts(),
             ..Capabilities::default()
         };
@@ -170,7 +175,16 @@ unsafe impl Backend for Cuda {
         priority: i32,
         blocking: bool,
     ) -> Result<RawStream> {
-        Ok(RawStream { state: partition, ..create_in_current_context(device, priority, blocking)? })
+        let stream = match self.partitions[device].create_stream(partition, priority) {
+            Some(handle) => RawStream::new(device, handle?),
+            // It is the one that the thread has set.
+            None => create_in_current_context(device, priority, blocking)?,
+        };
+        Ok(RawStream { state: partition, ..stream })
+    }
+
+    fn create_partition(&self, device: usize, units: usize) -> Result<(usize, usize)> {
+        self.inside(device, 0, || self.partitions[device].create(self.contexts.handle(device), units))
     }
 
     fn name_stream(&self, stream: RawStream, name: String) -> Result<()> {
@@ -241,6 +255,26 @@ unsafe impl Backend for Cuda {
 
     fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
         self.on(stream, |handle| cu!(cuEventRecord(event.handle as _, handle)))
+    }
+
+    fn export_event(&self, event: RawEvent) -> Result<Vec<u8>> {
+        let mut exported = ExportedEvent([0; 64]);
+        self.inside(event.device, event.context, || cu_newer!(cuIpcGetEventHandle(&mut exported, event.handle as _)))?;
+        Ok(exported.0.to_vec())
+    }
+
+    fn import_event(&self, device: usize, exported: Vec<u8>) -> Result<RawEvent> {
+        let (exported, mut handle) = (ExportedEvent::parse(&exported)?, null_mut());
+        self.inside(device, 0, || relaxed(|| cu_newer!(cuIpcOpenEventHandle(&mut handle, exported))))?;
+        Ok(RawEvent::new(RawStream::new(device, 0), handle as usize))
+    }
+
+    fn capture_external(&self, stream: RawStream, event: RawEvent, waits: bool) -> Result<()> {
+        const EXTERNAL: u32 = 1;
+        self.on(stream, |handle| match waits {
+            true => cu!(cuStreamWaitEvent(handle, event.handle as _, EXTERNAL)),
+            false => cu_newer!(cuEventRecordWithFlags(event.handle as _, handle, EXTERNAL)),
+        })
     }
 
     fn query_event(&self, event: RawEvent) -> Result<bool> {

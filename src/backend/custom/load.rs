@@ -5,12 +5,13 @@ use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::plugin::Plugin;
+use super::plugin::{Plugin, Promises};
 use crate::backend::Backend;
 use crate::backend::drivers::plugin_refusal as refusal;
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::exceptions::catching;
 use crate::os::fork::PerProcess;
-use crate::os::libraries::{self, Handle};
+use crate::os::libraries::{self, Handle, paddle_is_loaded};
 use crate::os::{exit, sync::lock};
 use crate::sys::plugin::{self as sys, C_DeviceInterface, CustomRuntimeParams};
 
@@ -20,6 +21,8 @@ const INTERFACE_SIZE: usize = 912;
 /// Plugins clear and fill the structs by their own sizes, so each gets far more room than that.
 const ROOM_WORDS: usize = 1024;
 const MAX_DEVICES: usize = 1024;
+/// Lists the device types whose plugins keep every promise, without saying so themselves.
+const TRUST_VARIABLE: &str = "ONESTREAM_TRUSTED_PLUGINS";
 
 /// A plugin that has filled its table, and has not been initialized.
 pub(crate) struct Candidate {
@@ -27,6 +30,7 @@ pub(crate) struct Candidate {
     device_type: String,
     product: String,
     table: C_DeviceInterface,
+    promises: Promises,
     /// Someone else in the process loaded it first, so its start and end are theirs.
     shared: bool,
 }
@@ -47,6 +51,8 @@ impl Candidate {
                 }
             }
         })?;
+        // SAFETY: that is its signature in plugin.h.
+        let promised = unsafe { library.function::<unsafe extern "C" fn() -> u32>(c"OnestreamPromises").map_or(0, |ask| ask()) };
         // SAFETY: the bindings describe a plugin, and an absent entry point is checked next.
         let library = unsafe { sys::Library::from_library(library.into_libloading()) }
             .map_err(|cause| refusal(file, cause))?;
@@ -63,12 +69,12 @@ impl Candidate {
         let (mut type_buffer, mut product_buffer) = ([0; 256], [0; 256]);
         // SAFETY: the buffers are zeroed and oversized, all zeros is a valid value of both structs, and the
         // plugin leaves each name a C string or null.
-        let (version, device_type, product, table) = unsafe {
+        let (version, device_type, product, mut table) = unsafe {
             ((*params).size, (*interface).size, (*params).interface) =
                 (PARAMS_SIZE, INTERFACE_SIZE, interface);
             ((*params).device_type, (*params).sub_device_type) =
                 (type_buffer.as_mut_ptr(), product_buffer.as_mut_ptr());
-            init(params);
+            catching(init as usize, [params as usize]).map_err(|text| refusal(file, format!("its InitPlugin threw an exception ({text})")))?;
             let text = |name: *mut std::ffi::c_char| {
                 if name.is_null() {
                     String::new()
@@ -84,12 +90,12 @@ impl Candidate {
                 "it refused our ABI version and named no device type: build it for Paddle 2.6 to 3.3",
             ));
         }
-        if (version.major, version.minor) != (0, 1) {
+        if (version.major, version.minor) < (0, 1) {
             let (major, minor, patch) = (version.major, version.minor, version.patch);
             return Err(refusal(
                 file,
                 format!(
-                    "its ABI version is {major}.{minor}.{patch}, not 0.1: build it for Paddle 2.6 to 3.3"
+                    "its ABI version is {major}.{minor}.{patch}, before 0.1: build it for Paddle 2.6 to 3.3"
                 ),
             ));
         }
@@ -105,7 +111,10 @@ impl Candidate {
                 format!("it lacks the required entries {}: have InitPlugin set them", absent.join(", ")),
             ));
         }
-        Ok(Self { file: file.to_owned(), device_type, product, table, shared })
+        let trusted = std::env::var(TRUST_VARIABLE).unwrap_or_default();
+        let promises = Promises(if trusted.split(',').any(|name| name.trim() == device_type) { u32::MAX } else { promised });
+        table.stream_add_callback = table.stream_add_callback.filter(|_| promises.has(Promises::CALLBACKS));
+        Ok(Self { file: file.to_owned(), device_type, product, table, promises, shared })
     }
 
     pub fn device_type(&self) -> &str {
@@ -115,17 +124,16 @@ impl Candidate {
     pub fn start(&self) -> Result<&'static dyn Backend> {
         let mut plugin = Plugin::new(
             self.table,
+            self.promises,
             self.device_type.clone(),
             self.product.clone(),
             self.file.display().to_string(),
         );
-        let initialized = optional!(plugin.initialize()).unwrap_or(Ok(()));
-        // Some vendors refuse a second initialize; listing the devices shows whether the first one holds.
-        let ids = match initialized {
-            Err(error) if !self.shared || !paddle_is_loaded() => Err(error),
-            _ => list_devices(&plugin),
-        };
-        plugin.set_devices(ids?, &self.file)?;
+        // Paddle has made that call. A second one exits the process on Ascend, and elsewhere replaces the allocator.
+        if !(self.shared && paddle_is_loaded()) {
+            optional!(plugin.initialize()).transpose()?;
+        }
+        plugin.set_devices(list_devices(&plugin)?, &self.file)?;
         let plugin: &'static Plugin = Box::leak(Box::new(plugin));
         if !self.shared {
             lock(TO_FINALIZE.get()).push(plugin);
@@ -151,10 +159,6 @@ fn list_devices(plugin: &Plugin) -> Result<Vec<usize>> {
     required!(plugin.get_device_list(ids.as_mut_ptr()))?;
     ids.truncate(count);
     Ok(ids)
-}
-
-fn paddle_is_loaded() -> bool {
-    libraries::find_loaded("libpaddle").is_some()
 }
 
 /// A forked child leaves its parent's plugins alone.

@@ -4,9 +4,12 @@
 /// Calls an entry and gives its status, or `None` if the plugin lacks it.
 macro_rules! entry_status {
     ($plugin:ident.$entry:ident($($argument:expr),*)) => {
-        // SAFETY: handles are live by the contract of `Backend`, ranges of memory are valid by that of the
-        // calling function, and every other pointer is to a local or to the plugin's device list.
-        $plugin.table.$entry.map(|entry| $plugin.in_use.enter(|| unsafe { entry($($argument),*) }))
+        $plugin.table.$entry.map(|entry| {
+            // SAFETY: handles are live by the contract of `Backend`, ranges of memory are valid by that of the
+            // calling function, and every other pointer is to a local or to the plugin's device list.
+            let call = || unsafe { crate::backend::custom::entries::Entry::call_catching(entry, ($($argument,)*)) };
+            $plugin.in_use.enter(call).unwrap_or(crate::backend::custom::entries::Ended::Finalized)
+        })
     };
 }
 
@@ -27,6 +30,7 @@ macro_rules! required {
     };
 }
 
+mod entries;
 mod in_use;
 mod load;
 mod plugin;
@@ -68,8 +72,9 @@ impl Plugin {
     }
 
     fn stream_is_done(&self, stream: RawStream) -> Result<bool> {
+        let handle = self.handle_of(stream)?;
         let asked = self.on(stream.device, |device| {
-            entry_status!(self.query_stream(device, stream.handle as _))
+            entry_status!(self.query_stream(device, handle))
                 .map(|status| self.readiness(status, "query_stream"))
                 .transpose()
         })?;
@@ -81,8 +86,9 @@ impl Plugin {
     }
 
     fn drain(&self, stream: RawStream) -> Result<()> {
+        let handle = self.handle_of(stream)?;
         let drained = self.on(stream.device, |device| {
-            optional!(self.synchronize_stream(device, stream.handle as _)).transpose()
+            optional!(self.synchronize_stream(device, handle)).transpose()
         })?;
         drained.map_or_else(|| self.with_event(stream, |event| self.synchronize_event(event)), Ok)
     }
@@ -186,6 +192,10 @@ unsafe impl Backend for Plugin {
         waited.fold(Ok(()), Result::and)
     }
 
+    fn default_handle(&self, device: usize) -> Result<usize> {
+        self.handle_of(RawStream::new(device, 0)).map(|handle| handle as usize)
+    }
+
     fn create_stream(&self, device: usize, _: i32, _: bool) -> Result<RawStream> {
         // Real plugins leave the handle unwritten.
         let mut handle = null_mut();
@@ -224,8 +234,9 @@ unsafe impl Backend for Plugin {
         if self.table.stream_wait_event.is_none() || stream.device != event.device {
             return self.synchronize_event(event);
         }
+        let handle = self.handle_of(stream)?;
         self.on(stream.device, |device| {
-            required!(self.stream_wait_event(device, stream.handle as _, event.handle as _))
+            required!(self.stream_wait_event(device, handle, event.handle as _))
         })
     }
 
@@ -242,9 +253,10 @@ unsafe impl Backend for Plugin {
             self.calls.note(stream, self.calls.mark(), work.run_in_driver());
             return Ok(());
         }
+        let handle = self.handle_of(stream)?;
         self.on(stream.device, |device| {
             self.calls.launch(stream, work, |data| {
-                required!(self.stream_add_callback(device, stream.handle as _, Some(called_back), data))
+                required!(self.stream_add_callback(device, handle, Some(called_back), data))
             })
         })
     }
@@ -268,8 +280,9 @@ unsafe impl Backend for Plugin {
     }
 
     fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
+        let handle = self.handle_of(stream)?;
         self.on(stream.device, |device| {
-            required!(self.record_event(device, stream.handle as _, event.handle as _))
+            required!(self.record_event(device, handle, event.handle as _))
         })
     }
 
@@ -320,7 +333,7 @@ unsafe impl Backend for Plugin {
         from: usize,
         len: usize,
     ) -> Result<()> {
-        let (handle, to, from) = (stream.handle as C_Stream, to as *mut c_void, from as *const c_void);
+        let (handle, to, from) = (self.handle_of(stream)?, to as *mut c_void, from as *const c_void);
         self.on(stream.device, |device| {
             let queued = match direction {
                 Direction::ToDevice => optional!(self.async_memory_copy_h2d(device, handle, to, from, len)),

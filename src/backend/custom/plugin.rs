@@ -4,23 +4,50 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use once_cell::sync::OnceCell;
 
+use super::entries::{Ended, Entry};
 use super::in_use::InUse;
 use crate::backend::drivers::plugin_refusal as refusal;
 use crate::backend::host_calls::HostCalls;
 use crate::backend::{RawEvent, RawStream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::libraries::paddle_is_loaded;
 use crate::os::sync::lock;
-use crate::swallowed::OrWarn;
-use crate::sys::plugin::{self as sys, C_Device, C_Device_st, C_DeviceInterface, C_Status};
+use crate::swallowed::{self, OrWarn};
+use crate::sys::plugin::{self as sys, C_Device, C_Device_st, C_DeviceInterface, C_Stream};
 
 thread_local! {
     /// One bit for each plugin on which this thread has chosen a device, so its default no longer applies.
     static HAS_CHOSEN: Cell<u128> = const { Cell::new(0) };
+    /// The same for each plugin whose `set_device` this thread has called.
+    static HAS_SET: Cell<u128> = const { Cell::new(0) };
+}
+
+/// What `OnestreamPromises` returned. src/sys/plugin.h says what each bit means.
+#[derive(Clone, Copy)]
+pub(super) struct Promises(pub u32);
+
+impl Promises {
+    pub const CALLBACKS: u32 = 1;
+    const NULL_STREAM: u32 = 2;
+    const GET_DEVICE: u32 = 4;
+
+    pub fn has(self, promise: u32) -> bool {
+        self.0 & promise != 0
+    }
+}
+
+struct Device {
+    /// The plugin's argument for it.
+    id: C_Device_st,
+    /// Set once `init_device` has run.
+    started: OnceCell<()>,
+    /// The stream that stands in for null.
+    default_stream: OnceCell<usize>,
 }
 
 pub(super) struct Plugin {
@@ -35,9 +62,11 @@ pub(super) struct Plugin {
     /// Live streams that were made here. Handles may repeat, so each has a number as its `state`.
     pub streams: Mutex<HashSet<RawStream>>,
     pub next_stream: AtomicUsize,
-    /// Each device's argument for the plugin, and whether `init_device` has run.
-    devices: Vec<(C_Device_st, OnceCell<()>)>,
+    promises: Promises,
+    devices: Vec<Device>,
     default_device: usize,
+    /// For one warning, if Paddle may have put a thread on another device than the default.
+    guess_matters: Option<Once>,
     bit: u128,
 }
 
@@ -47,12 +76,13 @@ unsafe impl Send for Plugin {}
 unsafe impl Sync for Plugin {}
 
 impl Plugin {
-    pub fn new(table: C_DeviceInterface, name: String, product: String, file: String) -> Self {
+    pub fn new(table: C_DeviceInterface, promises: Promises, name: String, product: String, file: String) -> Self {
         static NEXT_BIT: AtomicU32 = AtomicU32::new(0);
         let bit = 1_u128.rotate_left(NEXT_BIT.fetch_add(1, Ordering::Relaxed));
         let (in_use, calls, streams, next_stream, devices) = Default::default();
         Self {
             table,
+            promises,
             name,
             product,
             file,
@@ -63,6 +93,7 @@ impl Plugin {
             next_stream,
             devices,
             default_device: 0,
+            guess_matters: None,
             bit,
         }
     }
@@ -85,7 +116,8 @@ impl Plugin {
             };
             self.default_device = position.ok_or_else(wrong)?;
         }
-        self.devices = ids.into_iter().map(|id| (C_Device_st { id: id as _ }, OnceCell::default())).collect();
+        self.guess_matters = (ids.len() > 1 && selected.is_empty() && paddle_is_loaded()).then(Once::new);
+        self.devices = ids.into_iter().map(|id| Device { id: C_Device_st { id: id as _ }, started: OnceCell::new(), default_stream: OnceCell::new() }).collect();
         Ok(())
     }
 
@@ -95,46 +127,66 @@ impl Plugin {
 
     /// A pointer that stays valid, since a plugin may keep it for a callback. Only `get_device` writes to one.
     pub fn device(&self, index: usize) -> C_Device {
-        (&raw const self.devices[index].0).cast_mut()
+        (&raw const self.devices[index].id).cast_mut()
     }
 
-    /// `None` if the plugin has been finalized.
-    pub fn check(&self, status: Option<C_Status>, entry: &str) -> Result<()> {
-        let name = match status {
-            Some(sys::C_SUCCESS | sys::C_WARNING) => return Ok(()),
-            None => {
-                return Err(Error::state("the process is exiting, and the plugin is finalized")
-                    .during(&self.name, entry));
+    pub fn check(&self, ended: Ended, entry: &str) -> Result<()> {
+        let (status, what) = match ended {
+            Ended::With(sys::C_SUCCESS | sys::C_WARNING) => return Ok(()),
+            Ended::Finalized => {
+                return Err(Error::state("the process is exiting, and the plugin is finalized").during(&self.name, entry));
             }
+            Ended::With(status) => (Some(status), "failed".to_owned()),
+            Ended::Threw(text) => (None, format!("threw an exception ({text})")),
+        };
+        // Vendors differ in how they say that memory has run out.
+        let exhausted = entry.ends_with("_allocate") && matches!(status, None | Some(sys::C_FAILED | sys::C_ERROR));
+        let (kind, advice) = if exhausted { (ErrorKind::OutOfMemory, "ask for less memory") } else { (ErrorKind::Plugin, "see the vendor's log") };
+        let error = Error::new(kind, format!("{entry} {what} in {}: {advice}", self.file)).during(&self.name, entry);
+        let name = match status {
+            None => return Err(error),
             Some(sys::C_FAILED) => "C_FAILED",
             Some(sys::C_ERROR) => "C_ERROR",
             Some(sys::C_INTERNAL_ERROR) => "C_INTERNAL_ERROR",
             Some(_) => "unnamed",
         };
-        let exhausted = status == Some(sys::C_FAILED) && entry.ends_with("_allocate");
-        let (kind, advice) = if exhausted {
-            (ErrorKind::OutOfMemory, "ask for less memory")
-        } else {
-            (ErrorKind::Plugin, "see the vendor's log")
-        };
-        let error = Error::new(kind, format!("{entry} failed in {}: {advice}", self.file));
-        Err(error.with_status(status.unwrap_or_default().into(), name).during(&self.name, entry))
+        Err(error.with_status(status.unwrap_or_default().into(), name))
     }
 
     /// Vendors answer a query with a warning or with `C_FAILED` for "not yet". Anything worse is an error.
-    pub fn readiness(&self, status: Option<C_Status>, entry: &str) -> Result<bool> {
-        if matches!(status, Some(sys::C_WARNING | sys::C_FAILED)) {
-            Ok(false)
-        } else {
-            self.check(status, entry).map(|()| true)
+    pub fn readiness(&self, ended: Ended, entry: &str) -> Result<bool> {
+        if matches!(ended, Ended::With(sys::C_WARNING | sys::C_FAILED)) { Ok(false) } else { self.check(ended, entry).map(|()| true) }
+    }
+
+    /// What to give the plugin for a stream. Many follow a null one, so like Paddle this makes a default stream.
+    pub fn handle_of(&self, stream: RawStream) -> Result<C_Stream> {
+        if !stream.is_default() || self.promises.has(Promises::NULL_STREAM) {
+            return Ok(stream.handle as C_Stream);
         }
+        let create = || {
+            let mut handle = std::ptr::null_mut();
+            self.on(stream.device, |device| optional!(self.create_stream(device, &mut handle)).transpose())?;
+            Ok(handle as usize)
+        };
+        self.devices[stream.device].default_stream.get_or_try_init(create).map(|handle| *handle as C_Stream)
+    }
+
+    /// Ascend's plugin exits the process if it is asked before it has been told.
+    fn can_be_asked(&self) -> bool {
+        self.promises.has(Promises::GET_DEVICE) || HAS_SET.get() & self.bit != 0
     }
 
     /// The plugin's own current device.
     fn selected(&self) -> Result<usize> {
-        let mut device = self.devices[0].0;
+        if !self.can_be_asked() {
+            self.guess_matters.as_ref().inspect(|once| once.call_once(|| swallowed::warn(&format!(
+                "{0} cannot be asked for a thread's device before it was told one, so a device that only Paddle has chosen \
+                 is not seen: name the device, or set FLAGS_selected_{0}s", self.name))));
+            return Ok(self.default_device);
+        }
+        let mut device = self.devices[0].id;
         required!(self.get_device(&raw mut device))?;
-        Ok(self.devices.iter().position(|(known, _)| known.id == device.id).unwrap_or(0))
+        Ok(self.devices.iter().position(|known| known.id.id == device.id).unwrap_or(0))
     }
 
     /// A plugin starts every thread on its first device, where `FLAGS_selected_<type>s` names the default.
@@ -148,7 +200,8 @@ impl Plugin {
         let saved = self.selected()? << 1 | usize::from(HAS_CHOSEN.get() & self.bit != 0);
         let device = self.device(index);
         let started = required!(self.set_device(device)).and_then(|()| {
-            self.devices[index].1.get_or_try_init(|| optional!(self.init_device(device)).unwrap_or(Ok(())))
+            HAS_SET.set(HAS_SET.get() | self.bit);
+            self.devices[index].started.get_or_try_init(|| optional!(self.init_device(device)).unwrap_or(Ok(())))
         });
         started.inspect_err(|_| drop(self.restore(saved)))?;
         HAS_CHOSEN.set(HAS_CHOSEN.get() | self.bit);
@@ -177,8 +230,9 @@ impl Plugin {
     /// Ends the plugin, unless it is in use: finalizing under running work could hang or crash the exit.
     pub fn finalize(&self) {
         let started: Vec<_> =
-            (0..self.devices.len()).filter(|index| self.devices[*index].1.get().is_some()).collect();
-        let mut streams: Vec<_> = started.iter().map(|index| RawStream::new(*index, 0)).collect();
+            (0..self.devices.len()).filter(|index| self.devices[*index].started.get().is_some()).collect();
+        let has_default = |index: &&usize| self.promises.has(Promises::NULL_STREAM) || self.devices[**index].default_stream.get().is_some();
+        let mut streams: Vec<_> = started.iter().filter(has_default).map(|index| RawStream::new(*index, 0)).collect();
         streams.extend(lock(&self.streams).iter());
         let idle = |stream: &RawStream| !self.can_query() || self.stream_is_done(*stream).unwrap_or(false);
         if !(self.calls.none_pending() && streams.iter().all(idle) && self.in_use.close()) {
@@ -187,10 +241,10 @@ impl Plugin {
         // SAFETY: nobody is in the plugin or can enter it, and this is the order that Paddle ends one in.
         unsafe {
             for device in started.into_iter().map(|index| self.device(index)) {
-                self.table.set_device.inspect(|set_device| _ = set_device(device));
-                self.table.deinit_device.inspect(|deinit_device| _ = deinit_device(device));
+                self.table.set_device.inspect(|set_device| _ = set_device.call_catching((device,)));
+                self.table.deinit_device.inspect(|deinit_device| _ = deinit_device.call_catching((device,)));
             }
-            self.table.finalize.inspect(|finalize| _ = finalize());
+            self.table.finalize.inspect(|finalize| _ = finalize.call_catching(()));
         }
     }
 }

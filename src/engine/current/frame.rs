@@ -226,6 +226,11 @@ impl Drop for Frame {
 
 /// The current stream, unless it is just the process's.
 fn chosen_here(device: &'static DeviceState) -> Result<Option<Stream>> {
+    // Reading can start a plugin's device, so one that nothing per thread could have changed is not read.
+    let is_per_thread = |attached: &Arc<Attached>| !attached.traits.process_wide;
+    if !read::has_choice(device)? && !attached::on(device).iter().any(is_per_thread) {
+        return Ok(None);
+    }
     let (current, of_process) = (read::stream(device)?, choice::resolve(device, Choice::Process)?);
     Ok((current.info().id != of_process.info().id).then_some(current))
 }

@@ -74,6 +74,13 @@ pub(crate) fn attach() -> Result<()> {
     let (library, backend) = found.ok_or_else(|| {
         Error::unavailable("neither libtorch_cuda.so nor libtorch_hip.so is loaded: import or link a GPU build of PyTorch first")
     })?;
+    if let [first, second, ..] = &libraries::all_loaded("libamdhip64").collect::<Vec<_>>()[..] {
+        return Err(Error::unavailable(format!(
+            "two HIP runtimes are loaded, {} and {}, and a stream of one means nothing to the other: import torch first",
+            first.display(),
+            second.display()
+        )));
+    }
     let missing = || {
         Error::unavailable(format!(
             "{} lacks the aoti_torch stream functions: use a later PyTorch",

@@ -122,7 +122,7 @@ fn choose_for_process(stream: &Stream) -> Result<Stream> {
     let (process_wide, per_thread): (Vec<&Arc<Attached>>, Vec<_>) =
         frameworks.iter().partition(|attached| attached.traits.process_wide);
     let in_the_way = per_thread.iter().find(|attached| !attached.traits.is_passive());
-    if let Some(attached) = in_the_way.filter(|_| !stream.info().raw.is_default()) {
+    if let Some(attached) = in_the_way.filter(|_| !stream.is_default()) {
         return Err(Error::unsupported(format!(
             "{0} is attached and has no process-wide stream, so it would disagree: set the stream on each thread, or detach {0}",
             attached.name

@@ -16,7 +16,7 @@ pub(crate) use record::{Record, StreamInfo};
 use super::devices::DeviceState;
 use super::gate::{Pass, StreamGate};
 use crate::backend::HostWork;
-use crate::error::{ErrorKind, Result};
+use crate::error::{OrUnsupported, Result};
 use crate::os::sync::lock;
 
 #[derive(Clone)]
@@ -53,13 +53,16 @@ impl Stream {
 
     pub fn set_name(&self, name: String) -> Result<()> {
         self.listed().name.get_or_init(|| name.as_str().into());
-        let told = self.gate().pass("name", |driver, raw| driver.name_stream(raw, name));
         // A backend that an older copy has lent cannot be told.
-        told.or_else(|error| if error.kind() == ErrorKind::Unsupported { Ok(()) } else { Err(error) })
+        self.gate().pass("name", |driver, raw| driver.name_stream(raw, name)).unless_unsupported(())
     }
 
     pub fn listed_name(&self) -> Option<String> {
         self.listed().name.get().map(ToString::to_string)
+    }
+
+    pub fn is_default(&self) -> bool {
+        matches!(self.listed().origin, Origin::Default)
     }
 
     fn is_made_here(&self) -> bool {

@@ -14,8 +14,9 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use once_cell::sync::OnceCell;
 use rustc_hash::FxHashMap;
 
 use super::Stream;
@@ -26,7 +27,7 @@ use crate::engine::devices::{DeviceState, PerDevice};
 use crate::engine::driver_events::DriverEvent;
 use crate::engine::gate::Driver;
 use crate::engine::{epoch, reaper};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, OrUnsupported, Result};
 use crate::os::sync::lock;
 use crate::os::thread;
 use crate::swallowed;
@@ -76,7 +77,7 @@ struct Lists {
 struct Pool {
     lists: Mutex<Lists>,
     owned: AtomicUsize,
-    default: OnceLock<Stream>,
+    default: OnceCell<Stream>,
     /// The default stream's lock. Blocking streams share it, since a capture of one bars calls on the default.
     blocking_lock: Arc<CaptureLock>,
 }
@@ -135,11 +136,18 @@ impl Pool {
 pub(crate) fn default_stream(device: &'static DeviceState) -> Result<&'static Stream> {
     device.gate().check_not_inherited("default_stream")?;
     let pool = POOLS.of(device);
-    Ok(pool.default.get_or_init(|| {
-        let info =
-            StreamInfo::new(RawStream::new(device.index, 0), 0, Some(device.capabilities().blocking_streams));
-        Stream::from_parts(device, info, Origin::Default, pool.blocking_lock.clone(), None)
-    }))
+    pool.default.get_or_try_init(|| {
+        let raw = RawStream::new(device.index, default_handle(device)?);
+        let info = StreamInfo::new(raw, 0, Some(device.capabilities().blocking_streams));
+        Ok(Stream::from_parts(device, info, Origin::Default, pool.blocking_lock.clone(), None))
+    })
+}
+
+/// Only a plugin is asked, so that the default stream of any other backend can be had inside a driver's callback.
+fn default_handle(device: &DeviceState) -> Result<usize> {
+    let ask = || device.gate().pass("default_stream", |driver| driver.default_handle(device.index));
+    // A plugin that an older copy has loaded cannot be asked.
+    if device.runtime.is_plugin { ask().unless_unsupported(0) } else { Ok(0) }
 }
 
 /// As [`new_stream`], in the partition that the thread works in, if it has set one through the driver.
@@ -212,7 +220,7 @@ pub(crate) unsafe fn adopt_described(
 ) -> Result<Stream> {
     let default = default_stream(device)?;
     let thread = if found.per_thread { thread::number() } else { 0 };
-    let listed = match found.stream.is_default() {
+    let listed = match found.stream.is_default() || found.stream == default.info().raw {
         true => default.clone(),
         false => list(device, StreamInfo { thread, ..StreamInfo::new(found.stream, found.priority, None) }),
     };

@@ -51,6 +51,24 @@ pub struct hipGraphNode {
     _unused: [u8; 0],
 }
 pub type hipGraphNode_t = *mut hipGraphNode;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct hipIpcEventHandle_st {
+    pub reserved: [::std::os::raw::c_char; 64usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of hipIpcEventHandle_st",
+    ][::std::mem::size_of::<hipIpcEventHandle_st>() - 64usize];
+    [
+        "Alignment of hipIpcEventHandle_st",
+    ][::std::mem::align_of::<hipIpcEventHandle_st>() - 1usize];
+    [
+        "Offset of field: hipIpcEventHandle_st::reserved",
+    ][::std::mem::offset_of!(hipIpcEventHandle_st, reserved) - 0usize];
+};
+pub type hipIpcEventHandle_t = hipIpcEventHandle_st;
 pub struct Library {
     __library: ::libloading::Library,
     pub hipGetErrorName: Result<
@@ -62,6 +80,10 @@ pub struct Library {
         ::libloading::Error,
     >,
     pub hipGetLastError: Result<
+        unsafe extern "C" fn() -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipPeekAtLastError: Result<
         unsafe extern "C" fn() -> hipError_t,
         ::libloading::Error,
     >,
@@ -204,6 +226,20 @@ pub struct Library {
         ) -> hipError_t,
         ::libloading::Error,
     >,
+    pub hipIpcGetEventHandle: Result<
+        unsafe extern "C" fn(
+            exported: *mut hipIpcEventHandle_t,
+            event: hipEvent_t,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipIpcOpenEventHandle: Result<
+        unsafe extern "C" fn(
+            event: *mut hipEvent_t,
+            exported: hipIpcEventHandle_t,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
     pub hipMalloc: Result<
         unsafe extern "C" fn(
             address: *mut *mut ::std::os::raw::c_void,
@@ -251,6 +287,26 @@ pub struct Library {
             name: *mut ::std::os::raw::c_char,
             size: ::std::os::raw::c_int,
             device: ::std::os::raw::c_int,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipRuntimeGetVersion: Result<
+        unsafe extern "C" fn(version: *mut ::std::os::raw::c_int) -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipExtStreamGetCUMask: Result<
+        unsafe extern "C" fn(
+            stream: hipStream_t,
+            words: ::std::os::raw::c_uint,
+            mask: *mut ::std::os::raw::c_uint,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipExtStreamCreateWithCUMask: Result<
+        unsafe extern "C" fn(
+            stream: *mut hipStream_t,
+            words: ::std::os::raw::c_uint,
+            mask: *const ::std::os::raw::c_uint,
         ) -> hipError_t,
         ::libloading::Error,
     >,
@@ -316,6 +372,7 @@ impl Library {
         let hipGetErrorName = __library.get(b"hipGetErrorName\0").map(|sym| *sym);
         let hipGetErrorString = __library.get(b"hipGetErrorString\0").map(|sym| *sym);
         let hipGetLastError = __library.get(b"hipGetLastError\0").map(|sym| *sym);
+        let hipPeekAtLastError = __library.get(b"hipPeekAtLastError\0").map(|sym| *sym);
         let hipGetDeviceCount = __library.get(b"hipGetDeviceCount\0").map(|sym| *sym);
         let hipGetDevice = __library.get(b"hipGetDevice\0").map(|sym| *sym);
         let hipSetDevice = __library.get(b"hipSetDevice\0").map(|sym| *sym);
@@ -361,6 +418,12 @@ impl Library {
         let hipEventElapsedTime = __library
             .get(b"hipEventElapsedTime\0")
             .map(|sym| *sym);
+        let hipIpcGetEventHandle = __library
+            .get(b"hipIpcGetEventHandle\0")
+            .map(|sym| *sym);
+        let hipIpcOpenEventHandle = __library
+            .get(b"hipIpcOpenEventHandle\0")
+            .map(|sym| *sym);
         let hipMalloc = __library.get(b"hipMalloc\0").map(|sym| *sym);
         let hipFree = __library.get(b"hipFree\0").map(|sym| *sym);
         let hipMemcpyAsync = __library.get(b"hipMemcpyAsync\0").map(|sym| *sym);
@@ -368,6 +431,15 @@ impl Library {
         let hipHostMalloc = __library.get(b"hipHostMalloc\0").map(|sym| *sym);
         let hipHostFree = __library.get(b"hipHostFree\0").map(|sym| *sym);
         let hipDeviceGetName = __library.get(b"hipDeviceGetName\0").map(|sym| *sym);
+        let hipRuntimeGetVersion = __library
+            .get(b"hipRuntimeGetVersion\0")
+            .map(|sym| *sym);
+        let hipExtStreamGetCUMask = __library
+            .get(b"hipExtStreamGetCUMask\0")
+            .map(|sym| *sym);
+        let hipExtStreamCreateWithCUMask = __library
+            .get(b"hipExtStreamCreateWithCUMask\0")
+            .map(|sym| *sym);
         let hipStreamBeginCapture = __library
             .get(b"hipStreamBeginCapture\0")
             .map(|sym| *sym);
@@ -390,6 +462,7 @@ impl Library {
             hipGetErrorName,
             hipGetErrorString,
             hipGetLastError,
+            hipPeekAtLastError,
             hipGetDeviceCount,
             hipGetDevice,
             hipSetDevice,
@@ -413,6 +486,8 @@ impl Library {
             hipEventQuery,
             hipEventSynchronize,
             hipEventElapsedTime,
+            hipIpcGetEventHandle,
+            hipIpcOpenEventHandle,
             hipMalloc,
             hipFree,
             hipMemcpyAsync,
@@ -420,6 +495,9 @@ impl Library {
             hipHostMalloc,
             hipHostFree,
             hipDeviceGetName,
+            hipRuntimeGetVersion,
+            hipExtStreamGetCUMask,
+            hipExtStreamCreateWithCUMask,
             hipStreamBeginCapture,
             hipStreamEndCapture,
             hipStreamGetCaptureInfo,
@@ -443,6 +521,9 @@ impl Library {
     }
     pub unsafe fn hipGetLastError(&self) -> hipError_t {
         (self.hipGetLastError.as_ref().expect("Expected function, got error."))()
+    }
+    pub unsafe fn hipPeekAtLastError(&self) -> hipError_t {
+        (self.hipPeekAtLastError.as_ref().expect("Expected function, got error."))()
     }
     pub unsafe fn hipGetDeviceCount(
         &self,
@@ -626,6 +707,26 @@ impl Library {
             .as_ref()
             .expect("Expected function, got error."))(milliseconds, start, end)
     }
+    pub unsafe fn hipIpcGetEventHandle(
+        &self,
+        exported: *mut hipIpcEventHandle_t,
+        event: hipEvent_t,
+    ) -> hipError_t {
+        (self
+            .hipIpcGetEventHandle
+            .as_ref()
+            .expect("Expected function, got error."))(exported, event)
+    }
+    pub unsafe fn hipIpcOpenEventHandle(
+        &self,
+        event: *mut hipEvent_t,
+        exported: hipIpcEventHandle_t,
+    ) -> hipError_t {
+        (self
+            .hipIpcOpenEventHandle
+            .as_ref()
+            .expect("Expected function, got error."))(event, exported)
+    }
     pub unsafe fn hipMalloc(
         &self,
         address: *mut *mut ::std::os::raw::c_void,
@@ -688,6 +789,37 @@ impl Library {
             .hipDeviceGetName
             .as_ref()
             .expect("Expected function, got error."))(name, size, device)
+    }
+    pub unsafe fn hipRuntimeGetVersion(
+        &self,
+        version: *mut ::std::os::raw::c_int,
+    ) -> hipError_t {
+        (self
+            .hipRuntimeGetVersion
+            .as_ref()
+            .expect("Expected function, got error."))(version)
+    }
+    pub unsafe fn hipExtStreamGetCUMask(
+        &self,
+        stream: hipStream_t,
+        words: ::std::os::raw::c_uint,
+        mask: *mut ::std::os::raw::c_uint,
+    ) -> hipError_t {
+        (self
+            .hipExtStreamGetCUMask
+            .as_ref()
+            .expect("Expected function, got error."))(stream, words, mask)
+    }
+    pub unsafe fn hipExtStreamCreateWithCUMask(
+        &self,
+        stream: *mut hipStream_t,
+        words: ::std::os::raw::c_uint,
+        mask: *const ::std::os::raw::c_uint,
+    ) -> hipError_t {
+        (self
+            .hipExtStreamCreateWithCUMask
+            .as_ref()
+            .expect("Expected function, got error."))(stream, words, mask)
     }
     pub unsafe fn hipStreamBeginCapture(
         &self,

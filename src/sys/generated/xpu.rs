@@ -33,6 +33,24 @@ pub struct cudaEvent {
     _unused: [u8; 0],
 }
 pub type cudaEvent_t = *mut cudaEvent;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cudaIpcEventHandle_st {
+    pub reserved: [::std::os::raw::c_char; 64usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of cudaIpcEventHandle_st",
+    ][::std::mem::size_of::<cudaIpcEventHandle_st>() - 64usize];
+    [
+        "Alignment of cudaIpcEventHandle_st",
+    ][::std::mem::align_of::<cudaIpcEventHandle_st>() - 1usize];
+    [
+        "Offset of field: cudaIpcEventHandle_st::reserved",
+    ][::std::mem::offset_of!(cudaIpcEventHandle_st, reserved) - 0usize];
+};
+pub type cudaIpcEventHandle_t = cudaIpcEventHandle_st;
 pub struct Library {
     __library: ::libloading::Library,
     pub cudaGetErrorName: Result<
@@ -44,6 +62,10 @@ pub struct Library {
         ::libloading::Error,
     >,
     pub cudaGetLastError: Result<
+        unsafe extern "C" fn() -> cudaError_t,
+        ::libloading::Error,
+    >,
+    pub cudaPeekAtLastError: Result<
         unsafe extern "C" fn() -> cudaError_t,
         ::libloading::Error,
     >,
@@ -186,6 +208,20 @@ pub struct Library {
         ) -> cudaError_t,
         ::libloading::Error,
     >,
+    pub cudaIpcGetEventHandle: Result<
+        unsafe extern "C" fn(
+            exported: *mut cudaIpcEventHandle_t,
+            event: cudaEvent_t,
+        ) -> cudaError_t,
+        ::libloading::Error,
+    >,
+    pub cudaIpcOpenEventHandle: Result<
+        unsafe extern "C" fn(
+            event: *mut cudaEvent_t,
+            exported: cudaIpcEventHandle_t,
+        ) -> cudaError_t,
+        ::libloading::Error,
+    >,
     pub cudaMalloc: Result<
         unsafe extern "C" fn(
             address: *mut *mut ::std::os::raw::c_void,
@@ -246,6 +282,9 @@ impl Library {
         let cudaGetErrorName = __library.get(b"cudaGetErrorName\0").map(|sym| *sym);
         let cudaGetErrorString = __library.get(b"cudaGetErrorString\0").map(|sym| *sym);
         let cudaGetLastError = __library.get(b"cudaGetLastError\0").map(|sym| *sym);
+        let cudaPeekAtLastError = __library
+            .get(b"cudaPeekAtLastError\0")
+            .map(|sym| *sym);
         let cudaGetDeviceCount = __library.get(b"cudaGetDeviceCount\0").map(|sym| *sym);
         let cudaGetDevice = __library.get(b"cudaGetDevice\0").map(|sym| *sym);
         let cudaSetDevice = __library.get(b"cudaSetDevice\0").map(|sym| *sym);
@@ -295,6 +334,12 @@ impl Library {
         let cudaEventElapsedTime = __library
             .get(b"cudaEventElapsedTime\0")
             .map(|sym| *sym);
+        let cudaIpcGetEventHandle = __library
+            .get(b"cudaIpcGetEventHandle\0")
+            .map(|sym| *sym);
+        let cudaIpcOpenEventHandle = __library
+            .get(b"cudaIpcOpenEventHandle\0")
+            .map(|sym| *sym);
         let cudaMalloc = __library.get(b"cudaMalloc\0").map(|sym| *sym);
         let cudaFree = __library.get(b"cudaFree\0").map(|sym| *sym);
         let cudaMemcpyAsync = __library.get(b"cudaMemcpyAsync\0").map(|sym| *sym);
@@ -306,6 +351,7 @@ impl Library {
             cudaGetErrorName,
             cudaGetErrorString,
             cudaGetLastError,
+            cudaPeekAtLastError,
             cudaGetDeviceCount,
             cudaGetDevice,
             cudaSetDevice,
@@ -329,6 +375,8 @@ impl Library {
             cudaEventQuery,
             cudaEventSynchronize,
             cudaEventElapsedTime,
+            cudaIpcGetEventHandle,
+            cudaIpcOpenEventHandle,
             cudaMalloc,
             cudaFree,
             cudaMemcpyAsync,
@@ -354,6 +402,9 @@ impl Library {
     }
     pub unsafe fn cudaGetLastError(&self) -> cudaError_t {
         (self.cudaGetLastError.as_ref().expect("Expected function, got error."))()
+    }
+    pub unsafe fn cudaPeekAtLastError(&self) -> cudaError_t {
+        (self.cudaPeekAtLastError.as_ref().expect("Expected function, got error."))()
     }
     pub unsafe fn cudaGetDeviceCount(
         &self,
@@ -539,6 +590,26 @@ impl Library {
             .cudaEventElapsedTime
             .as_ref()
             .expect("Expected function, got error."))(milliseconds, start, end)
+    }
+    pub unsafe fn cudaIpcGetEventHandle(
+        &self,
+        exported: *mut cudaIpcEventHandle_t,
+        event: cudaEvent_t,
+    ) -> cudaError_t {
+        (self
+            .cudaIpcGetEventHandle
+            .as_ref()
+            .expect("Expected function, got error."))(exported, event)
+    }
+    pub unsafe fn cudaIpcOpenEventHandle(
+        &self,
+        event: *mut cudaEvent_t,
+        exported: cudaIpcEventHandle_t,
+    ) -> cudaError_t {
+        (self
+            .cudaIpcOpenEventHandle
+            .as_ref()
+            .expect("Expected function, got error."))(event, exported)
     }
     pub unsafe fn cudaMalloc(
         &self,
