@@ -108,12 +108,12 @@ pub mod __front {
     pub use crate::api::stream::{capabilities, is_only_handle, make_immortal, owner};
     pub use crate::api::task::Frame;
     pub use crate::error::{OrUnsupported, contain};
-    pub use crate::os::exceptions::catching;
-    pub use crate::os::libraries::function_of_loaded;
     pub use crate::link::election::{table, table_in_use};
     pub use crate::link::python::{CAPSULE_NAME, holds_gil};
     pub use crate::link::{Framework, Label, Left, Owner, Traits};
+    pub use crate::os::exceptions::catching;
     pub use crate::os::fork::generation as fork_generation;
+    pub use crate::os::libraries::function_of_loaded;
 
     /// The conformance suite of release 0.1.0 opens its backends by this name.
     pub fn open(name: &str) -> crate::Result<OpenBackend> {

@@ -54,8 +54,14 @@ pub fn wait_for(py: Python<'_>, stream: &onestream::Stream, event: &onestream::E
     waits::order(py, stream, || event.device(), || event.done(), || stream.wait_event(event))
 }
 
-pub fn build(py: Python<'_>, builder: onestream::StreamBuilder, priority: i64, name: Option<String>) -> PyResult<Stream> {
-    let builder = name.into_iter().fold(builder.priority(priority_of(priority)), |builder, name| builder.name(name));
+pub fn build(
+    py: Python<'_>,
+    builder: onestream::StreamBuilder,
+    priority: i64,
+    name: Option<String>,
+) -> PyResult<Stream> {
+    let builder =
+        name.into_iter().fold(builder.priority(priority_of(priority)), |builder, name| builder.name(name));
     py.detach(|| builder.build()).map(Stream).raise()
 }
 

@@ -74,7 +74,14 @@ pub struct StreamBuilder<S = Stream> {
 
 impl<S> StreamBuilder<S> {
     pub(crate) fn new(device: Option<Result<Device>>) -> Self {
-        Self { device, priority: Priority::NORMAL, blocking: false, name: None, partition: None, builds: PhantomData }
+        Self {
+            device,
+            priority: Priority::NORMAL,
+            blocking: false,
+            name: None,
+            partition: None,
+            builds: PhantomData,
+        }
     }
 
     /// Sets the priority: a [`Priority`], or a number.
@@ -93,7 +100,11 @@ impl<S> StreamBuilder<S> {
     }
 
     pub(super) fn build_on(self, device: OpenDevice) -> Result<Stream> {
-        if self.name.as_ref().is_some_and(|name| !(1..=256).contains(&name.len()) || name.contains(char::is_control)) {
+        if self
+            .name
+            .as_ref()
+            .is_some_and(|name| !(1..=256).contains(&name.len()) || name.contains(char::is_control))
+        {
             return Err(Error::invalid("a stream's name has from 1 to 256 bytes, and no control character"));
         }
         let stream = match self.partition {

@@ -12,8 +12,8 @@ use once_cell::sync::OnceCell;
 use super::devices::OpenDevice;
 use super::done::Done;
 use super::stream::Stream;
-use crate::backend::{EventFlags, ExportedEvent};
 use crate::backend::names::{Device, ToDevice};
+use crate::backend::{EventFlags, ExportedEvent};
 use crate::error::{Error, Result};
 use crate::link::{self, Object, Ref, kinds};
 
@@ -136,7 +136,10 @@ impl Event {
     /// The driver refuses a handle of this process, and one of an event that is gone.
     pub fn from_ipc_handle(device: impl ToDevice, handle: &[u8]) -> Result<Self> {
         let object = link::import_event(OpenDevice::open(device.to_device()?)?.handle(), handle.to_vec())?;
-        Ok(Self(Arc::new(Shared { flags: EventFlags { interprocess: true, ..EventFlags::default() }, object: object.into() })))
+        Ok(Self(Arc::new(Shared {
+            flags: EventFlags { interprocess: true, ..EventFlags::default() },
+            object: object.into(),
+        })))
     }
 
     /// The device that it was recorded on.

@@ -66,7 +66,8 @@ impl Partition {
     }
 
     pub(super) fn new_stream(&self, priority: Priority) -> Result<Stream> {
-        link::new_partition_stream(self.device.handle(), self.number, priority.resolve(self.device)?).map(Stream)
+        link::new_partition_stream(self.device.handle(), self.number, priority.resolve(self.device)?)
+            .map(Stream)
     }
 }
 

@@ -64,6 +64,8 @@ impl BuiltIn {
     pub fn not_compiled_in(&self) -> Error {
         let Self { name, feature, .. } = self;
         let which = if *name == "xpu" { " (Kunlunxin's, not Intel's)" } else { "" };
-        Error::unavailable(format!("{name}{which} is not compiled in: enable onestream's Cargo feature `{feature}`"))
+        Error::unavailable(format!(
+            "{name}{which} is not compiled in: enable onestream's Cargo feature `{feature}`"
+        ))
     }
 }

@@ -39,7 +39,9 @@ impl CaptureRules {
     pub fn at_risk(&self, event: Option<RawEvent>) -> Vec<RawStream> {
         match (self, event) {
             (Self::IgnoresRelaxedMode(foreign), _) => lock(foreign).iter().copied().collect(),
-            (Self::EventsFollowTheirStream(streams), Some(event)) => lock(streams).get(&event.handle).copied().into_iter().collect(),
+            (Self::EventsFollowTheirStream(streams), Some(event)) => {
+                lock(streams).get(&event.handle).copied().into_iter().collect()
+            }
             _ => Vec::new(),
         }
     }

@@ -33,7 +33,9 @@ fn candidates() -> Vec<PathBuf> {
     }
     let named = path_variable("ROCM_PATH").map(|root| root.join("lib"));
     let in_folder = |folder: PathBuf| SONAMES.map(|soname| folder.join(soname));
-    let of_packages = libraries::package_folders().into_iter().flat_map(|packages| ["torch/lib", "_rocm_sdk_core/lib"].map(|folder| packages.join(folder)));
+    let of_packages = libraries::package_folders()
+        .into_iter()
+        .flat_map(|packages| ["torch/lib", "_rocm_sdk_core/lib"].map(|folder| packages.join(folder)));
     let folders = named.into_iter().chain([PathBuf::new(), "/opt/rocm/lib".into()]);
     of_packages.flat_map(in_folder).filter(|file| file.exists()).chain(folders.flat_map(in_folder)).collect()
 }
@@ -62,7 +64,9 @@ impl Hip {
 
     fn add_capabilities(&self, can: &mut Capabilities) {
         let api = &self.api;
-        can.capture = api.hipStreamBeginCapture.is_ok() && api.hipStreamGetCaptureInfo.is_ok() && api.hipGraphLaunch.is_ok();
+        can.capture = api.hipStreamBeginCapture.is_ok()
+            && api.hipStreamGetCaptureInfo.is_ok()
+            && api.hipGraphLaunch.is_ok();
         can.partitions = api.hipExtStreamGetCUMask.is_ok() && api.hipExtStreamCreateWithCUMask.is_ok();
         can.blocking_partitions = can.partitions;
     }

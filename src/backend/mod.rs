@@ -3,10 +3,10 @@
 //! To add one, see the [guide](crate::guide::adding_a_device).
 
 pub(crate) mod built_in;
-mod cpu;
 #[cfg(any(feature = "hip", feature = "xpu"))]
 #[cfg_attr(not(feature = "hip"), allow(dead_code))]
 mod capture_rules;
+mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 #[cfg(feature = "custom-device")]
@@ -23,10 +23,10 @@ mod library;
 pub(crate) mod names;
 pub(crate) mod polling;
 mod provider;
-mod types;
-pub(crate) mod work;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod shares;
+mod types;
+pub(crate) mod work;
 #[cfg(feature = "xpu")]
 mod xpu;
 

@@ -19,9 +19,18 @@ impl<T: Clone> Shares<T> {
 
     /// Returns the partition's number and its units, which are the most whole groups that fit into `units`.
     /// `make` is called with the groups' indices, unless the same run was made before.
-    pub fn take(&self, units: usize, groups: usize, group_size: usize, make: impl FnOnce(&[usize]) -> Result<T>) -> Result<(usize, usize)> {
+    pub fn take(
+        &self,
+        units: usize,
+        groups: usize,
+        group_size: usize,
+        make: impl FnOnce(&[usize]) -> Result<T>,
+    ) -> Result<(usize, usize)> {
         if !(group_size..=groups * group_size).contains(&units) {
-            return Err(Error::invalid(format!("a partition of this device has from {group_size} to {} SMs, not {units}", groups * group_size)));
+            return Err(Error::invalid(format!(
+                "a partition of this device has from {group_size} to {} SMs, not {units}",
+                groups * group_size
+            )));
         }
         let (count, mut state) = (units / group_size, lock(&self.0));
         let (next, known) = &mut *state;

@@ -109,7 +109,12 @@ pub(crate) struct ExportedEvent(pub [u8; 64]);
 
 impl ExportedEvent {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let wrong = |_| Error::invalid(format!("an event's handle has 64 bytes, not {}: pass what ipc_handle gave", bytes.len()));
+        let wrong = |_| {
+            Error::invalid(format!(
+                "an event's handle has 64 bytes, not {}: pass what ipc_handle gave",
+                bytes.len()
+            ))
+        };
         bytes.try_into().map(Self).map_err(wrong)
     }
 }

@@ -29,7 +29,9 @@ fn load(what: &str, file: PathBuf) -> Result<Library> {
 /// The file in `folder` whose name starts with `stem`. Paddle's wheel has copies in place of links, so one that is
 /// loaded comes first. Otherwise it is the shortest, which is the usual link.
 fn file_in(folder: &Path, stem: &str) -> Option<PathBuf> {
-    let is_here = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file.parent() == folder.canonicalize().ok().as_deref());
+    let is_here = |file: &PathBuf| {
+        file.canonicalize().is_ok_and(|file| file.parent() == folder.canonicalize().ok().as_deref())
+    };
     if let Some(loaded) = libraries::all_loaded(stem).find(is_here) {
         return Some(loaded);
     }
@@ -52,7 +54,10 @@ fn find_runtime() -> Result<PathBuf> {
     }
     let search_path = path_variable("LD_LIBRARY_PATH").unwrap_or_default();
     let of_paddle = libraries::package_folders().into_iter().map(|packages| packages.join("paddle/libs"));
-    let folders = of_paddle.filter(|folder| folder.exists()).chain(std::env::split_paths(&search_path)).chain(path_variable("XPU_PATH").map(|root| root.join("so")));
+    let folders = of_paddle
+        .filter(|folder| folder.exists())
+        .chain(std::env::split_paths(&search_path))
+        .chain(path_variable("XPU_PATH").map(|root| root.join("so")));
     let folders: Vec<_> = folders
         .chain(USUAL_FOLDERS.map(PathBuf::from))
         .filter(|folder| !folder.as_os_str().is_empty())
@@ -88,8 +93,15 @@ pub(crate) fn open() -> Result<Box<dyn Backend>> {
     };
     let (api, xpurt) = (api.map_err(unusable)?, xpurt.transpose().map_err(unusable)?);
     Ok(Box::new(
-        Xpu { api, xpurt, path: path.display().to_string(), count: 0, calls: HostCalls::default(), rules: CaptureRules::AsCuda }
-            .start()?,
+        Xpu {
+            api,
+            xpurt,
+            path: path.display().to_string(),
+            count: 0,
+            calls: HostCalls::default(),
+            rules: CaptureRules::AsCuda,
+        }
+        .start()?,
     ))
 }
 

@@ -109,7 +109,8 @@ impl Mark {
         if self.moved_to.get().is_none() {
             // Nobody else has this stream, so it needs none of the gate's locks.
             let relay = pool::new_stream(self.device(), pool::Wanted::PLAIN)?;
-            let (raw, flags) = (relay.info().raw, EventFlags { interprocess: false, external: false, ..flags });
+            let (raw, flags) =
+                (relay.info().raw, EventFlags { interprocess: false, external: false, ..flags });
             let event = DriverEvent::new(driver, self.device(), raw, flags)?;
             driver.wait_event(raw, self.event.raw).and_then(|()| driver.record_event(event.raw, raw))?;
             self.moved_to.get_or_init(|| Mark::outside_capture(event));
@@ -151,7 +152,10 @@ impl Event {
     /// `handle` must be an event of the device's backend that outlives the result and every wait for it.
     pub unsafe fn borrowed(device: &'static DeviceState, handle: usize) -> Self {
         let flags = EventFlags { timing: true, ..EventFlags::default() };
-        Self::recorded_elsewhere(DriverEvent::unpooled(device, RawEvent::new(RawStream::new(device.index, 0), handle), true), flags)
+        Self::recorded_elsewhere(
+            DriverEvent::unpooled(device, RawEvent::new(RawStream::new(device.index, 0), handle), true),
+            flags,
+        )
     }
 
     /// Opens another process's event.
@@ -168,7 +172,9 @@ impl Event {
         if !self.flags.interprocess {
             return Err(Error::invalid("only an interprocess event can be exported: make it with that flag"));
         }
-        let mark = self.mark("ipc_handle")?.ok_or_else(|| Error::state("the event has no device yet: record it first"))?;
+        let mark = self
+            .mark("ipc_handle")?
+            .ok_or_else(|| Error::state("the event has no device yet: record it first"))?;
         mark.device().gate().pass("ipc_handle", |driver| driver.export_event(mark.event.raw))
     }
 
@@ -296,9 +302,13 @@ impl Event {
 
     /// Milliseconds from this event to `end`.
     pub fn elapsed_ms(&self, end: &Self) -> Result<f64> {
-        if let Some(device) = self.device().or(end.device()).filter(|device| !device.capabilities().timing_events) {
+        if let Some(device) =
+            self.device().or(end.device()).filter(|device| !device.capabilities().timing_events)
+        {
             let which = if device.runtime.is_plugin { "plugins have" } else { "this backend has" };
-            return Err(Error::unsupported(format!("{which} no timing events: synchronize, and use a host clock")));
+            return Err(Error::unsupported(format!(
+                "{which} no timing events: synchronize, and use a host clock"
+            )));
         }
         if !(self.flags.timing && end.flags.timing) {
             return Err(Error::invalid("an event keeps no time: make both with timing enabled"));

@@ -72,7 +72,8 @@ impl Engine for Local {
     }
 
     fn new_partition_stream(&self, device: DeviceRef, partition: usize, priority: i32) -> Result<Stream> {
-        let wanted = pool::Wanted { priority, blocking: device.capabilities().blocking_partitions, partition };
+        let wanted =
+            pool::Wanted { priority, blocking: device.capabilities().blocking_partitions, partition };
         pool::new_stream(device.local()?, wanted).map(Stream::Local)
     }
 
@@ -419,4 +420,3 @@ impl Engine for Local {
         graph.local().launch(stream.local()?)
     }
 }
-

@@ -27,7 +27,13 @@ mod frame {
         fn _Unwind_SetIP(context: *mut c_void, address: usize);
     }
 
-    unsafe extern "C" fn personality(_: c_int, actions: c_int, _: u64, exception: usize, context: *mut c_void) -> c_int {
+    unsafe extern "C" fn personality(
+        _: c_int,
+        actions: c_int,
+        _: u64,
+        exception: usize,
+        context: *mut c_void,
+    ) -> c_int {
         const SEARCHING: c_int = 1;
         const ENDING_THE_THREAD: c_int = 8;
         const HANDLER_FOUND: c_int = 6;
@@ -50,7 +56,14 @@ mod frame {
     }
 
     #[unsafe(naked)]
-    pub(super) unsafe extern "C" fn call(_: usize, _: usize, _: usize, _: usize, _: usize, function: usize) -> Outcome {
+    pub(super) unsafe extern "C" fn call(
+        _: usize,
+        _: usize,
+        _: usize,
+        _: usize,
+        _: usize,
+        function: usize,
+    ) -> Outcome {
         #[cfg(target_arch = "x86_64")]
         std::arch::naked_asm!(
             ".cfi_startproc", ".cfi_personality 0x1b, {}", ".cfi_lsda 0x1b, .Lonestream_returned",
@@ -77,7 +90,14 @@ mod frame {
 /// On other processors an exception still aborts.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod frame {
-    pub(super) unsafe fn call(a: usize, b: usize, c: usize, d: usize, e: usize, function: usize) -> super::Outcome {
+    pub(super) unsafe fn call(
+        a: usize,
+        b: usize,
+        c: usize,
+        d: usize,
+        e: usize,
+        function: usize,
+    ) -> super::Outcome {
         type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
         // SAFETY: by the contract of `catching`.
         let result = unsafe { std::mem::transmute::<usize, Function>(function)(a, b, c, d, e) };
@@ -113,15 +133,20 @@ unsafe fn finish(exception: *mut c_void) -> String {
     // SAFETY: these are the signatures in libstdc++, `what` is the third entry of std::exception's table, and
     // the object lives until the catch ends.
     let text = || unsafe {
-        let begin: unsafe extern "C" fn(Pointer) -> Pointer = libraries::function(library, c"__cxa_begin_catch")?;
+        let begin: unsafe extern "C" fn(Pointer) -> Pointer =
+            libraries::function(library, c"__cxa_begin_catch")?;
         let end: unsafe extern "C" fn() = libraries::function(library, c"__cxa_end_catch")?;
-        let thrown: unsafe extern "C" fn() -> Pointer = libraries::function(library, c"__cxa_current_exception_type")?;
-        let (matches, wanted): (Matches, Pointer) = (libraries::function(library, MATCHES)?, libraries::function(library, c"_ZTISt9exception")?);
+        let thrown: unsafe extern "C" fn() -> Pointer =
+            libraries::function(library, c"__cxa_current_exception_type")?;
+        let (matches, wanted): (Matches, Pointer) =
+            (libraries::function(library, MATCHES)?, libraries::function(library, c"_ZTISt9exception")?);
         // The thrown object follows the unwinder's header of 32 bytes. GCC marks its own in the header's first word.
-        let (is_direct, mut object) = (exception.cast::<u64>().read() == u64::from_be_bytes(*b"GNUCC++\0"), exception.byte_add(32));
+        let (is_direct, mut object) =
+            (exception.cast::<u64>().read() == u64::from_be_bytes(*b"GNUCC++\0"), exception.byte_add(32));
         begin(exception);
         let is_standard = is_direct && matches(wanted, thrown(), &mut object, 1);
-        let text = is_standard.then(|| text_or((*object.cast::<*const What>()).add(2).read()(object), UNKNOWN));
+        let text =
+            is_standard.then(|| text_or((*object.cast::<*const What>()).add(2).read()(object), UNKNOWN));
         end();
         text
     };

@@ -57,7 +57,8 @@ pub fn function_of_loaded(prefix: &str, name: &CStr) -> Option<usize> {
 /// The folders of Python packages from which a library has been loaded. Others that pip installed lie there too.
 #[cfg(any(feature = "hip", feature = "xpu"))]
 pub(crate) fn package_folders() -> Vec<PathBuf> {
-    let is_of_packages = |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
+    let is_of_packages =
+        |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
     let mut folders = Vec::new();
     for folder in loaded().iter().filter_map(|file| file.ancestors().find(is_of_packages)) {
         if !folders.iter().any(|known| known == folder) {
@@ -76,7 +77,8 @@ fn is_truncated(path: &Path) -> Option<bool> {
     };
     // A 64-bit, little-endian ELF file. The linker has its own error for anything that is none.
     (number(0, 6)? == u64::from_le_bytes(*b"\x7fELF\x02\x01\0\0")).then_some(())?;
-    let (table, entry_size, entries, len) = (number(32, 8)?, number(54, 2)?, number(56, 2)?, file.metadata().ok()?.len());
+    let (table, entry_size, entries, len) =
+        (number(32, 8)?, number(54, 2)?, number(56, 2)?, file.metadata().ok()?.len());
     let end = |entry: u64| number(entry.checked_add(8)?, 8)?.checked_add(number(entry.checked_add(32)?, 8)?);
     Some((0..entries).any(|index| end(table.saturating_add(index * entry_size)).is_none_or(|end| end > len)))
 }

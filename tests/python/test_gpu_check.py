@@ -26,6 +26,7 @@ LIBRARIES = {
     "per_thread_default_streams": ["CuPy", "CuPy"],
     "matmul_reads_too_early": ["PyTorch", "cuBLAS"],
     "matmul_output_read_too_early": ["cuBLAS", "PyTorch"],
+    "captured_matmul_output_read_too_early": ["cuBLAS", "PyTorch"],
     "convolution_output_read_too_early": ["cuDNN", "PyTorch"],
     "backward_reads_a_changed_input": ["CuPy", "PyTorch"],
 }

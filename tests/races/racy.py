@@ -152,7 +152,9 @@ def fill_against_a_copy():
 def graph_against_a_kernel():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
+        y.add_(1)
         x.add_(1)  # first
+        y.add_(1)
     with torch.cuda.stream(a):
         graph.replay()
     order(b, a)
@@ -233,6 +235,19 @@ def matmul_output_read_too_early():
     left, right, product = matrices()
     with torch.cuda.stream(a):
         torch.mm(left, right, out=product)  # first
+    order(b, a)
+    with torch.cuda.stream(b):
+        product.sum()  # second
+
+
+def captured_matmul_output_read_too_early():
+    left, right, product = matrices()
+    graph = torch.cuda.CUDAGraph()
+    torch.mm(left, right, out=product), torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        torch.mm(left, right, out=product)  # first
+    with torch.cuda.stream(a):
+        graph.replay()
     order(b, a)
     with torch.cuda.stream(b):
         product.sum()  # second

@@ -184,8 +184,11 @@ impl Call {
             match id {
                 sys::GRAPH_CREATED => {
                     let data = &*data.cast::<sys::Executable>();
-                    let outline = graph::outline(&recorder.driver, data.graph);
-                    recorder.state().graphs.insert(data.graphExec, outline);
+                    let outline = graph::outline(&recorder.driver, data.graph, |node, function, passed| {
+                        let site = recorder.state().captured.get(&node).cloned();
+                        graph::Captured { site, maps: recorder.tensor_maps(function, passed) }
+                    });
+                    recorder.state().graphs.insert(data.graphExec, outline.into());
                 }
                 sys::GRAPH_DESTROYING => {
                     drop(recorder.state().graphs.remove(&(*data.cast::<sys::Executable>()).graphExec))

@@ -118,6 +118,14 @@ impl Call {
                     self.messages
                         .push(Message::HostSawEvent { event: *call.functionParams.cast::<Handle>() as u64 });
                 }
+                // The arguments that were noted when the graph was made no longer hold.
+                _ if name.starts_with("cuGraphExec")
+                    && (name.ends_with("Update") || name.ends_with("SetParams")) =>
+                {
+                    let mut state = recorder.state();
+                    let outline = state.graphs.get_mut(&*call.functionParams.cast());
+                    outline.into_iter().for_each(|outline| std::sync::Arc::make_mut(outline).kernels.clear());
+                }
                 ("cuMemFree" | "cuMemFreeHost", _) => {
                     self.messages
                         .push(Message::HostSawDevice { device: recorder.state().device_of(call.context) });
@@ -162,15 +170,9 @@ impl Call {
 
 /// Remembers where the kernel was launched that has just gone into the stream's capture.
 unsafe fn note_captured(recorder: &Recorder, stream: Handle) {
-    // SAFETY: the stream is that of a call which has not returned, so its capture and that node are live.
-    unsafe {
-        let node = graph::last_captured(&recorder.driver, stream).flatten();
-        if let Some((function, passed)) = node.and_then(|node| graph::kernel_of(&recorder.driver, node)) {
-            let (fingerprint, site) = (
-                graph::fingerprint(function, &passed.arguments(&recorder.parameters(function))),
-                site_of_call(""),
-            );
-            recorder.state().captured.insert(fingerprint, site);
-        }
+    // SAFETY: the stream is that of a call which has not returned.
+    if let Some(Some(node)) = unsafe { graph::last_captured(&recorder.driver, stream) } {
+        let site = site_of_call("");
+        recorder.state().captured.insert(node, site);
     }
 }

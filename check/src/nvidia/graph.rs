@@ -1,4 +1,8 @@
 //! What the driver's callbacks leave out: a graph's edges and events, and a kernel's arguments.
+//!
+//! The nodes that a launch reports are the driver's own copies. They have edges, but no arguments, and nothing says
+//! which captured node each one is. So the two are matched by their *signatures*: a hash of what a node is, and of
+//! the signatures of the nodes that it waits for.
 #![allow(unsafe_code)]
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,6 +11,8 @@ use std::ptr::null_mut;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sys::{self, Driver, Handle};
+use super::tensor_map::TensorMap;
+use crate::trace::Site;
 
 /// What a graph does beside its kernels, copies and fills.
 #[derive(Clone, Default)]
@@ -16,6 +22,15 @@ pub struct Outline {
     pub has_host_function: bool,
     pub waits_for: Vec<Handle>,
     pub records: Vec<Handle>,
+    /// Its kernel nodes by signature, with `None` where several have the same and differ.
+    pub kernels: FxHashMap<u64, Option<Captured>>,
+}
+
+/// What is known of a kernel node from its capture.
+#[derive(Clone, Default, PartialEq)]
+pub struct Captured {
+    pub site: Option<Site>,
+    pub maps: Vec<TensorMap>,
 }
 
 /// The result of a driver function that is first asked for a count, and then for that many handles.
@@ -26,10 +41,16 @@ fn listed(ask: impl Fn(*mut Handle, &mut usize) -> sys::Status) -> Option<Vec<Ha
     (count == 0 || ask(handles.as_mut_ptr(), &mut count) == 0).then_some(handles)
 }
 
+/// `describe` is given each kernel node, with its function and arguments.
+///
 /// # Safety
 /// `graph` must be live.
-pub unsafe fn outline(driver: &Driver, graph: Handle) -> Outline {
-    let mut outline = Outline::default();
+pub unsafe fn outline(
+    driver: &Driver,
+    graph: Handle,
+    describe: impl Fn(Handle, Handle, Passed) -> Captured,
+) -> Outline {
+    let (mut outline, mut reported, mut described) = (Outline::default(), Vec::new(), Vec::new());
     // SAFETY: the graph and its nodes are live, and each output is a local or has room for its count.
     unsafe {
         let nodes = listed(|nodes, count| (driver.cuGraphGetNodes)(graph, nodes, count));
@@ -38,6 +59,11 @@ pub unsafe fn outline(driver: &Driver, graph: Handle) -> Outline {
             let (mut kind, mut event) = (0, 0);
             (driver.cuGraphNodeGetType)(node, &mut kind);
             match kind {
+                sys::KERNEL_NODE | sys::COPY_NODE | sys::FILL_NODE => {
+                    let kernel = (kind == sys::KERNEL_NODE).then(|| kernel_of(driver, node)).flatten();
+                    reported.push((node, kernel.map_or(0, |(function, _)| function)));
+                    described.push(kernel.map(|(function, passed)| describe(node, function, passed)));
+                }
                 sys::CHILD_NODE | sys::CONDITIONAL_NODE => outline.is_nested = true,
                 sys::HOST_NODE => outline.has_host_function = true,
                 sys::WAIT_NODE if (driver.cuGraphEventWaitNodeGetEvent)(node, &mut event) == 0 => {
@@ -49,17 +75,28 @@ pub unsafe fn outline(driver: &Driver, graph: Handle) -> Outline {
                 _ => {}
             }
         }
+        let signatures = edges(driver, &reported).map(|edges| signatures(&reported, &edges));
+        for (signature, captured) in signatures.into_iter().flatten().zip(described) {
+            outline
+                .kernels
+                .entry(signature)
+                .and_modify(|twin| *twin = twin.take().filter(|twin| Some(twin) == captured.as_ref()))
+                .or_insert(captured);
+        }
     }
     outline
 }
+
+/// A node, and its function if it is a kernel.
+pub type Listed = (Handle, Handle);
 
 /// For each of `nodes`, the positions of those that it waits for, directly or through nodes that are not listed.
 /// `None` unless all of those come before it.
 ///
 /// # Safety
 /// The nodes must be live.
-pub unsafe fn edges(driver: &Driver, nodes: &[Handle]) -> Option<Vec<Vec<usize>>> {
-    let positions: FxHashMap<Handle, usize> = nodes.iter().copied().zip(0..).collect();
+pub unsafe fn edges(driver: &Driver, nodes: &[Listed]) -> Option<Vec<Vec<usize>>> {
+    let positions: FxHashMap<Handle, usize> = nodes.iter().map(|(node, _)| *node).zip(0..).collect();
     let dependencies = |node| {
         listed(|found, count| {
             let mut edges = vec![0; *count];
@@ -68,7 +105,7 @@ pub unsafe fn edges(driver: &Driver, nodes: &[Handle]) -> Option<Vec<Vec<usize>>
             unsafe { (driver.cuGraphNodeGetDependencies_v2)(node, found, edges, count) }
         })
     };
-    let of_node = |(position, node): (usize, &Handle)| {
+    let of_node = |(position, (node, _)): (usize, &Listed)| {
         let (mut after, mut to_visit, mut visited) = (Vec::new(), dependencies(*node)?, FxHashSet::default());
         while let Some(next) = to_visit.pop() {
             match positions.get(&next) {
@@ -134,7 +171,7 @@ impl Passed {
 ///
 /// # Safety
 /// `node` must be live.
-pub unsafe fn kernel_of(driver: &Driver, node: Handle) -> Option<(Handle, Passed)> {
+unsafe fn kernel_of(driver: &Driver, node: Handle) -> Option<(Handle, Passed)> {
     // SAFETY: all zeros are valid for the struct, and the node is live.
     unsafe {
         let mut found: sys::KernelParameters = std::mem::zeroed();
@@ -143,11 +180,18 @@ pub unsafe fn kernel_of(driver: &Driver, node: Handle) -> Option<(Handle, Passed
     }
 }
 
-/// A launch's nodes are copies of the captured ones, and only this ties the two together.
-pub fn fingerprint(function: Handle, arguments: &[&[u8]]) -> u64 {
-    let mut hash = DefaultHasher::new();
-    (function, arguments).hash(&mut hash);
-    hash.finish()
+pub fn signatures(nodes: &[Listed], edges: &[Vec<usize>]) -> Vec<u64> {
+    let mut signatures = Vec::<u64>::new();
+    for ((_, function), after) in nodes.iter().zip(edges) {
+        let mut hash = DefaultHasher::new();
+        (
+            function,
+            after.iter().map(|earlier| signatures[*earlier]).collect::<std::collections::BTreeSet<_>>(),
+        )
+            .hash(&mut hash);
+        signatures.push(hash.finish());
+    }
+    signatures
 }
 
 /// `None` if the stream does not capture. Otherwise the node that its next one would come after, if there is one.

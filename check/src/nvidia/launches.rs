@@ -2,13 +2,13 @@
 //! returns, where the driver holds no lock.
 #![allow(unsafe_code)]
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::graph::{self, Passed};
 use super::recorder::{Recorder, Stream};
 use super::sys::{self, Handle};
-use super::table::{MOST_KERNELS, Table, Touched};
+use super::table::{Table, Touched};
 use super::tensor_map::{self, TensorMap};
 use crate::lock;
 use crate::trace::{Access, Message, Node, Operation, Site, Unseen};
@@ -19,6 +19,8 @@ struct Part {
     node: Handle,
     /// 0 unless it is a kernel.
     function: Handle,
+    /// What the patch knows a kernel of a graph by.
+    grid: u16,
 }
 
 pub struct Launch {
@@ -44,7 +46,7 @@ impl Launch {
     }
 
     pub fn add_node(&mut self, node: Handle, operation: Operation) {
-        self.parts.push(Part { operation, node, function: 0 });
+        self.parts.push(Part { operation, node, function: 0, grid: 0 });
     }
 
     /// # Safety
@@ -60,12 +62,12 @@ impl Launch {
         let unseen = match () {
             () if recorder.skip.iter().any(|pattern| pattern.matches(&name)) => Some(Unseen::Skipped),
             () if recorder.state().unpatched_modules.contains(&kernel.module) => Some(Unseen::NotPatched),
-            () if self.is_held => Some(Unseen::Held),
-            () => (self.parts.len() >= MOST_KERNELS).then_some(Unseen::TableFull),
+            () => self.is_held.then_some(Unseen::Held),
         };
-        let (number, api) = (self.parts.len(), &recorder.api);
-        let argument =
-            if unseen.is_none() { self.table(recorder).map(|table| table.argument(number)) } else { Ok(0) };
+        let (api, grid) = (&recorder.api, self.graph.map_or(0, |_| kernel.gridId as u16));
+        // A graph's kernels cannot be left out one by one.
+        let is_watched = unseen.is_none() || (self.graph.is_some() && !self.is_held);
+        let argument = if is_watched { self.table(recorder).map(|table| table.address) } else { Ok(0) };
         // A patched kernel faults without this, so it is set even if there is no table.
         // SAFETY: the handles are from this callback.
         let status = unsafe {
@@ -77,7 +79,7 @@ impl Launch {
             )
         };
         let operation = Operation { site: Site { name, ..Site::default() }, unseen, ..Operation::default() };
-        self.parts.push(Part { operation, node, function: kernel.function });
+        self.parts.push(Part { operation, node, function: kernel.function, grid });
         argument.and_then(|argument| if argument == 0 { Ok(()) } else { api.check(status, "watch a launch") })
     }
 
@@ -99,98 +101,86 @@ impl Launch {
         site: Site,
         passed: Option<Passed>,
     ) -> Result<Vec<Message>, String> {
-        let (mut touched, mut is_full) = (Vec::new(), false);
+        let (mut touched, mut is_full) = Default::default();
         if let Some(mut table) = self.table.take() {
             let _waiting = Waiting::for_kernel(self.first_symbol());
-            (touched, is_full) = table.collect(&recorder.api, self.stream.key, self.parts.len())?;
+            (touched, is_full) = table.collect(&recorder.api, self.stream.key, self.graph.is_some())?;
             recorder
                 .understands_tensor_maps
                 .get_or_init(|| tensor_map::is_understood(&recorder.driver, table.address));
             recorder.state().contexts.entry(self.context).or_default().spare_tables.push(table);
         }
-        touched.resize_with(self.parts.len(), Touched::default);
-        for (Part { operation, node, function }, touched) in self.parts.iter_mut().zip(touched) {
-            operation.site.library.clone_from(&site.library);
-            operation.site.line = site.line.clone().filter(|_| self.graph.is_none());
-            if *function == 0 {
-                continue;
-            }
-            // SAFETY: the function and the node are those of a launch whose call has not returned.
-            let (function, arguments) = unsafe {
-                let kernel = if self.graph.is_some() {
-                    graph::kernel_of(&recorder.driver, *node)
-                } else {
-                    Some(*function).zip(passed)
-                };
-                kernel.map_or((0, Vec::new()), |(function, passed)| {
-                    (function, passed.arguments(&recorder.parameters(function)))
-                })
-            };
-            if let Some(captured) = self.graph.and_then(|_| {
-                recorder.state().captured.get(&graph::fingerprint(function, &arguments)).cloned()
-            }) {
-                (operation.site.library, operation.site.line) = (captured.library, captured.line);
-            }
-            if operation.unseen.is_none() {
-                describe(recorder, operation, touched, &arguments);
+        let mut complete = |Part { mut operation, function, grid, .. }, site: Site, maps| {
+            operation.site = Site { name: operation.site.name, ..site };
+            if function != 0 && operation.unseen.is_none() {
+                describe(recorder, &mut operation, touched.remove(&grid).unwrap_or_default(), maps);
                 operation.unseen = is_full.then_some(Unseen::TableFull).or(operation.unseen);
             }
-        }
-        // SAFETY: as above.
-        Ok(unsafe { self.into_messages(recorder, site) })
-    }
-
-    unsafe fn into_messages(self, recorder: &Recorder, site: Site) -> Vec<Message> {
+            operation
+        };
         let stream = self.stream.key();
         let Some(graph) = self.graph else {
-            return self
-                .parts
-                .into_iter()
-                .map(|part| Message::Run { stream, operation: part.operation, current: None })
-                .collect();
+            let run = |part: Part| {
+                // SAFETY: by this function's contract.
+                let maps = passed.map(|passed| unsafe { recorder.tensor_maps(part.function, passed) });
+                Message::Run {
+                    stream,
+                    operation: complete(part, site.clone(), maps.unwrap_or_default()),
+                    current: None,
+                }
+            };
+            return Ok(self.parts.into_iter().map(run).collect());
         };
+
         let outline = recorder.state().graphs.get(&graph).cloned();
-        let outline = outline.unwrap_or(graph::Outline { is_nested: true, ..Default::default() });
-        let nodes: Vec<_> = self.parts.iter().map(|part| part.node).collect();
-        // SAFETY: by the caller's contract, the nodes are live.
-        let edges = (!outline.is_nested).then(|| unsafe { graph::edges(&recorder.driver, &nodes) }).flatten();
-        let edges = edges.unwrap_or_else(|| {
-            (0..nodes.len()).map(|node| node.checked_sub(1).into_iter().collect()).collect()
-        });
-        let nodes = self
-            .parts
-            .into_iter()
-            .zip(edges)
-            .map(|(part, after)| Node { operation: part.operation, after })
-            .collect();
+        let outline =
+            outline.unwrap_or_else(|| Arc::new(graph::Outline { is_nested: true, ..Default::default() }));
+        let listed: Vec<_> = self.parts.iter().map(|part| (part.node, part.function)).collect();
+        // SAFETY: the nodes are those of a launch whose call has not returned.
+        let edges = unsafe { graph::edges(&recorder.driver, &listed) };
+        let signatures = edges.as_ref().map(|edges| graph::signatures(&listed, edges)).unwrap_or_default();
+        let in_turn = || (0..listed.len()).map(|node| node.checked_sub(1).into_iter().collect()).collect();
+        let edges = edges.filter(|_| !outline.is_nested && listed.len() <= 1 << 16).unwrap_or_else(in_turn);
+        let node = |((part, after), position): ((Part, Vec<usize>), usize)| {
+            let captured = signatures
+                .get(position)
+                .and_then(|signature| outline.kernels.get(signature).cloned().flatten());
+            let graph::Captured { site: captured_at, maps } = captured.unwrap_or_default();
+            Node {
+                operation: complete(
+                    part,
+                    captured_at.unwrap_or_else(|| Site { line: None, ..site.clone() }),
+                    maps,
+                ),
+                after,
+            }
+        };
+        let nodes = self.parts.into_iter().zip(edges).zip(0..).map(node).collect();
         // Its waits count from its start and its records from its end, which can hide a race but not invent one.
         let waits = outline.waits_for.iter().map(|event| Message::Wait { event: *event as u64, stream });
         let records = outline.records.iter().map(|event| Message::Record { event: *event as u64, stream });
         let to_host = outline.has_host_function.then_some(Message::HostSawStream { stream });
-        waits
+        Ok(waits
             .chain([Message::RunGraph { stream, line: site.line, nodes }])
             .chain(records)
             .chain(to_host)
-            .collect()
+            .collect())
     }
 }
 
-/// Gives a kernel its accesses: those that were seen, and those that its tensor maps imply.
+/// Gives a kernel its accesses: those that were seen, and those that the tensor maps among its arguments imply.
 fn describe(
     recorder: &Recorder,
     operation: &mut Operation,
     Touched { accesses, loads }: Touched,
-    arguments: &[&[u8]],
+    mut unloaded: Vec<TensorMap>,
 ) {
-    let is_real = |map: &TensorMap| {
-        [map.address, map.end() - 1].into_iter().all(|address| recorder.state().is_allocated(address))
-    };
-    let mut unloaded: Vec<_> =
-        arguments.iter().flat_map(|argument| TensorMap::find_in(argument)).filter(is_real).collect();
     // One each, since a kernel that updates a matrix in place has two equal maps of it.
-    for (loaded, _) in loads.iter().flatten() {
-        unloaded.iter().position(|map| map == loaded).map(|position| unloaded.swap_remove(position));
-    }
+    let mut take = |loaded: &TensorMap| {
+        unloaded.iter().position(|map| map == loaded).map(|position| unloaded.swap_remove(position))
+    };
+    let maps_from_elsewhere =
+        loads.iter().filter(|load| load.as_ref().and_then(|(map, _)| take(map)).is_none()).count();
     let wrote = accesses.iter().any(|(access, _)| *access != Access::Read);
     operation.accesses = accesses;
     if loads.is_empty() && unloaded.is_empty() {
@@ -202,15 +192,15 @@ fn describe(
         operation.unseen = Some(Unseen::TensorMap);
         return;
     }
+    let mut is_whole = maps_from_elsewhere == 0 && (wrote || !unloaded.is_empty());
     let reads = loads
         .iter()
         .map(|load| (Access::Read, load.as_ref().and_then(|(map, bounds)| map.extents(bounds.as_ref()))));
     for (access, extents) in reads.chain(unloaded.iter().map(|map| (Access::Write, map.extents(None)))) {
-        operation.unseen = operation.unseen.or(extents.is_none().then_some(Unseen::TensorMap));
+        is_whole &= extents.is_some();
         operation.accesses.extend(extents.into_iter().flatten().map(|extent| (access, extent)));
     }
-    operation.unseen = operation.unseen.or(unloaded.is_empty().then_some(Unseen::TensorMap));
-    operation.is_estimate = true;
+    (operation.unseen, operation.is_estimate) = ((!is_whole).then_some(Unseen::TensorMap), true);
 }
 
 /// A kernel that waits for a later one never ends under the checker. This says so, since it cannot be mended.

@@ -12,11 +12,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
 
-use super::graph::{self, Outline};
+use super::graph::{self, Outline, Passed};
 use super::holds::{Holder, Holds};
 use super::setup::Settings;
 use super::sys::{self, Devices, Driver, Handle, Sanitizer};
 use super::table::{Layout, Table};
+use super::tensor_map::TensorMap;
 use crate::lock;
 use crate::trace::{Message, Site, StreamKey, StreamKind};
 
@@ -79,9 +80,9 @@ pub struct State {
     pub unpatched_modules: FxHashSet<Handle>,
     /// The end of each allocation, by its start. Pinned host memory is among them.
     pub allocations: BTreeMap<u64, u64>,
-    pub graphs: FxHashMap<Handle, Outline>,
-    /// Where each kernel node was captured, by its fingerprint.
-    pub captured: FxHashMap<u64, Site>,
+    pub graphs: FxHashMap<Handle, Arc<Outline>>,
+    /// Where each kernel node was captured.
+    pub captured: FxHashMap<Handle, Site>,
     pub parameters: FxHashMap<Handle, Arc<[(usize, usize)]>>,
     pub holds: Holds,
 }
@@ -177,16 +178,22 @@ impl Recorder {
         (unsafe { (self.api.sanitizerGetStreamHandle)(context, handle, &mut key) } == 0).then_some(key)
     }
 
+    /// The tensor maps among a kernel's arguments.
+    ///
     /// # Safety
-    /// `function` must be live.
-    pub unsafe fn parameters(&self, function: Handle) -> Arc<[(usize, usize)]> {
+    /// `function` must be live, and `passed` be arguments for it that the driver has accepted.
+    pub unsafe fn tensor_maps(&self, function: Handle, passed: Passed) -> Vec<TensorMap> {
         let known = self.state().parameters.get(&function).cloned();
-        known.unwrap_or_else(|| {
-            // SAFETY: by this function's contract.
-            let found: Arc<[_]> = unsafe { graph::parameters(&self.driver, function) }.into();
-            self.state().parameters.insert(function, found.clone());
-            found
-        })
+        // SAFETY: by this function's contract.
+        let arguments = unsafe {
+            let parameters = known.unwrap_or_else(|| graph::parameters(&self.driver, function).into());
+            self.state().parameters.insert(function, parameters.clone());
+            passed.arguments(&parameters)
+        };
+        let is_real = |map: &TensorMap| {
+            [map.address, map.end() - 1].into_iter().all(|address| self.state().is_allocated(address))
+        };
+        arguments.into_iter().flat_map(TensorMap::find_in).filter(is_real).collect()
     }
 
     /// It must be done as the module loads. At a launch, it hangs unless that is on the default stream.

@@ -6,12 +6,14 @@
 //! | Part | What it has |
 //! | --- | --- |
 //! | Head, 16 bytes | How many records are in use, and whether one more was needed |
-//! | Headers, 16 bytes each | A record's key, and how many of its bits are set. A full page need not be read back |
+//! | Headers, 16 bytes each | A record's key, and how many of its words are full. A full page need not be read back |
 //! | Directory, 16 bytes each | A hash table from key to record, with twice as many slots |
 //! | Records, 2 KiB each | The bits. One of sort 3 has a tensor map instead |
 //!
-//! A key is the page in bits 0 to 45, the sort of access in 46 and 47, and the kernel's number in its graph above.
+//! A key is the page in bits 0 to 45, the sort of access in 46 and 47, and the low bits of the grid's number above.
 #![allow(unsafe_code)]
+
+use rustc_hash::FxHashMap;
 
 use super::sys::{self, Handle, Sanitizer};
 use super::tensor_map::{Bounds, TensorMap};
@@ -22,9 +24,6 @@ const RECORD: usize = PAGE as usize / 8;
 /// How many records one copy to the host takes. Copying that much costs about as much as starting a copy.
 const BATCH: usize = 128;
 const BUFFER: usize = BATCH * RECORD;
-
-/// Kernels of one graph that can be told apart.
-pub const MOST_KERNELS: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -125,11 +124,6 @@ impl Table {
         table.clear(api, 0, size, stream).map(|()| table)
     }
 
-    /// What the patch gets for the kernel of this number.
-    pub fn argument(&self, kernel: usize) -> u64 {
-        self.address | (kernel as u64) << 48
-    }
-
     fn clear(&self, api: &Sanitizer, offset: usize, len: usize, stream: Handle) -> Result<(), String> {
         // SAFETY: the callers' ranges are within the table.
         api.check(
@@ -150,14 +144,14 @@ impl Table {
         }
     }
 
-    /// Waits for the launch, and leaves the table empty. Returns what each of its kernels touched, and whether the
+    /// Waits for the launch, and leaves the table empty. Returns what each grid of a graph touched, or all under 0, and whether the
     /// table was too small for that.
     pub fn collect(
         &mut self,
         api: &Sanitizer,
         stream: Handle,
-        kernels: usize,
-    ) -> Result<(Vec<Touched>, bool), String> {
+        is_graph: bool,
+    ) -> Result<(FxHashMap<u16, Touched>, bool), String> {
         let wait = || {
             // SAFETY: the stream is that of the launch, whose call has not returned yet.
             let status = unsafe { (api.sanitizerStreamSynchronize)(stream) };
@@ -173,11 +167,11 @@ impl Table {
         }
         let headers = &headers[2..].as_chunks::<2>().0[..used];
 
-        let (mut touched, mut found): (Vec<_>, _) =
-            ((0..kernels).map(|_| Touched::default()).collect(), Vec::with_capacity(used));
+        let (mut touched, mut found) = (FxHashMap::<u16, Touched>::default(), Vec::with_capacity(used));
+        let grid_of = |key: u64| if is_graph { (key >> 48) as u16 } else { 0 };
         let page_of = |key: u64| key & ((1 << 46) - 1);
         for (batch, headers) in headers.chunks(BATCH).enumerate() {
-            let is_partial = |[_, bits]: &[u64; 2]| *bits != PAGE;
+            let is_partial = |[_, words]: &[u64; 2]| *words != PAGE / 64;
             let records = match headers.iter().rposition(is_partial) {
                 Some(last) => {
                     self.read(api, layout.first_record() + batch * BUFFER, (last + 1) * RECORD, stream)?
@@ -186,8 +180,8 @@ impl Table {
             };
             for (index, header @ &[key, _]) in headers.iter().enumerate() {
                 let record = || &records[index * RECORD / 8..][..RECORD / 8];
-                match (key >> 46 & 3, touched.get_mut((key >> 48) as usize)) {
-                    (3, Some(kernel)) => kernel.loads.push(tensor_load(record())),
+                match key >> 46 & 3 {
+                    3 => touched.entry(grid_of(key)).or_default().loads.push(tensor_load(record())),
                     _ if is_partial(header) => found.push((key, bytes::describe(page_of(key), record()))),
                     _ => found.push((key, Extent::Range { start: page_of(key) * PAGE, len: PAGE })),
                 }
@@ -196,10 +190,7 @@ impl Table {
         found.sort_unstable_by_key(|(key, _)| *key);
         for (key, extent) in found {
             let access = [Access::Read, Access::Atomic, Access::Write][(key >> 46 & 3).min(2) as usize];
-            touched
-                .get_mut((key >> 48) as usize)
-                .into_iter()
-                .for_each(|kernel| kernel.add(access, extent.clone()));
+            touched.entry(grid_of(key)).or_default().add(access, extent);
         }
         if used > 0 {
             // The headers, the directory and the records in use lie side by side.

@@ -219,7 +219,9 @@ pub(crate) fn error(status: Status, operation: &str) -> Error {
     let stub = (status == STUB_LIBRARY).then(stub).unwrap_or_default();
     let (kind, advice) = match code {
         _ if status == STUB_LIBRARY => (ErrorKind::Unavailable, stub.as_str()),
-        _ if operation == "cuIpcOpenEventHandle" => (ErrorKind::Driver, ": open it in another process, while its event lives"),
+        _ if operation == "cuIpcOpenEventHandle" => {
+            (ErrorKind::Driver, ": open it in another process, while its event lives")
+        }
         _ if operation == "cuInit" => (ErrorKind::Unavailable, ": check nvidia-smi and CUDA_VISIBLE_DEVICES"),
         2 => (ErrorKind::OutOfMemory, ": free some memory, or ask for less"),
         900..=908 => {

@@ -38,11 +38,14 @@ impl Partitions {
     pub fn create(&self, device: CUdevice, sms: usize) -> Result<(usize, usize)> {
         let groups = self.groups.get_or_try_init(|| split(device))?;
         let size = groups.first().map(|group| group.sms as usize).filter(|size| *size > 0);
-        let size = size.ok_or_else(|| Error::unsupported("this device cannot be split: use streams with priorities"))?;
+        let size = size
+            .ok_or_else(|| Error::unsupported("this device cannot be split: use streams with priorities"))?;
         self.contexts.take(sms, groups.len(), size, |run| {
-            let (mut parts, mut description, mut green) = (Vec::from_iter(run.iter().map(|group| groups[*group])), null_mut(), null_mut());
+            let (mut parts, mut description, mut green) =
+                (Vec::from_iter(run.iter().map(|group| groups[*group])), null_mut(), null_mut());
             cu_newer!(cuDevResourceGenerateDesc(&mut description, parts.as_mut_ptr(), parts.len() as u32))?;
-            relaxed(|| cu_newer!(cuGreenCtxCreate(&mut green, description, device, WITH_DEFAULT_STREAM))).map(|()| green as usize)
+            relaxed(|| cu_newer!(cuGreenCtxCreate(&mut green, description, device, WITH_DEFAULT_STREAM)))
+                .map(|()| green as usize)
         })
     }
 
@@ -50,6 +53,9 @@ impl Partitions {
     pub fn create_stream(&self, partition: usize, priority: i32) -> Option<Result<usize>> {
         let (green, mut handle) = (self.contexts.get(partition)?, null_mut());
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        Some(cu_newer!(cuGreenCtxStreamCreate(&mut handle, green as _, flags, priority)).map(|()| handle as usize))
+        Some(
+            cu_newer!(cuGreenCtxStreamCreate(&mut handle, green as _, flags, priority))
+                .map(|()| handle as usize),
+        )
     }
 }

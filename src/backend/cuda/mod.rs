@@ -17,8 +17,8 @@ use driver::{CAPTURE_IMPLICIT, Driver, check, readiness, relaxed};
 use super::handles::{self, PER_THREAD};
 use super::host_calls::HostCalls;
 use super::{
-    Adopted, Backend, Capabilities, Description, Direction, EventFlags, ExportedEvent, HostWork, MemoryInfo, MemoryKind,
-    PriorityRange, RawEvent, RawStream,
+    Adopted, Backend, Capabilities, Description, Direction, EventFlags, ExportedEvent, HostWork, MemoryInfo,
+    MemoryKind, PriorityRange, RawEvent, RawStream,
 };
 use crate::error::Result;
 use crate::os::libraries::text_or;
@@ -259,7 +259,9 @@ unsafe impl Backend for Cuda {
 
     fn export_event(&self, event: RawEvent) -> Result<Vec<u8>> {
         let mut exported = ExportedEvent([0; 64]);
-        self.inside(event.device, event.context, || cu_newer!(cuIpcGetEventHandle(&mut exported, event.handle as _)))?;
+        self.inside(event.device, event.context, || {
+            cu_newer!(cuIpcGetEventHandle(&mut exported, event.handle as _))
+        })?;
         Ok(exported.0.to_vec())
     }
 

@@ -52,7 +52,9 @@ impl Candidate {
             }
         })?;
         // SAFETY: that is its signature in plugin.h.
-        let promised = unsafe { library.function::<unsafe extern "C" fn() -> u32>(c"OnestreamPromises").map_or(0, |ask| ask()) };
+        let promised = unsafe {
+            library.function::<unsafe extern "C" fn() -> u32>(c"OnestreamPromises").map_or(0, |ask| ask())
+        };
         // SAFETY: the bindings describe a plugin, and an absent entry point is checked next.
         let library = unsafe { sys::Library::from_library(library.into_libloading()) }
             .map_err(|cause| refusal(file, cause))?;
@@ -74,7 +76,8 @@ impl Candidate {
                 (PARAMS_SIZE, INTERFACE_SIZE, interface);
             ((*params).device_type, (*params).sub_device_type) =
                 (type_buffer.as_mut_ptr(), product_buffer.as_mut_ptr());
-            catching(init as usize, [params as usize]).map_err(|text| refusal(file, format!("its InitPlugin threw an exception ({text})")))?;
+            catching(init as usize, [params as usize])
+                .map_err(|text| refusal(file, format!("its InitPlugin threw an exception ({text})")))?;
             let text = |name: *mut std::ffi::c_char| {
                 if name.is_null() {
                     String::new()
@@ -112,7 +115,11 @@ impl Candidate {
             ));
         }
         let trusted = std::env::var(TRUST_VARIABLE).unwrap_or_default();
-        let promises = Promises(if trusted.split(',').any(|name| name.trim() == device_type) { u32::MAX } else { promised });
+        let promises = Promises(if trusted.split(',').any(|name| name.trim() == device_type) {
+            u32::MAX
+        } else {
+            promised
+        });
         table.stream_add_callback = table.stream_add_callback.filter(|_| promises.has(Promises::CALLBACKS));
         Ok(Self { file: file.to_owned(), device_type, product, table, promises, shared })
     }

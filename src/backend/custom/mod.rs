@@ -87,9 +87,8 @@ impl Plugin {
 
     fn drain(&self, stream: RawStream) -> Result<()> {
         let handle = self.handle_of(stream)?;
-        let drained = self.on(stream.device, |device| {
-            optional!(self.synchronize_stream(device, handle)).transpose()
-        })?;
+        let drained =
+            self.on(stream.device, |device| optional!(self.synchronize_stream(device, handle)).transpose())?;
         drained.map_or_else(|| self.with_event(stream, |event| self.synchronize_event(event)), Ok)
     }
 
@@ -235,9 +234,7 @@ unsafe impl Backend for Plugin {
             return self.synchronize_event(event);
         }
         let handle = self.handle_of(stream)?;
-        self.on(stream.device, |device| {
-            required!(self.stream_wait_event(device, handle, event.handle as _))
-        })
+        self.on(stream.device, |device| required!(self.stream_wait_event(device, handle, event.handle as _)))
     }
 
     fn enqueue(&self, stream: RawStream, work: HostWork) -> Result<()> {
@@ -281,9 +278,7 @@ unsafe impl Backend for Plugin {
 
     fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
         let handle = self.handle_of(stream)?;
-        self.on(stream.device, |device| {
-            required!(self.record_event(device, handle, event.handle as _))
-        })
+        self.on(stream.device, |device| required!(self.record_event(device, handle, event.handle as _)))
     }
 
     fn query_event(&self, event: RawEvent) -> Result<bool> {

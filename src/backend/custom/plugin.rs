@@ -4,8 +4,8 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::{Mutex, Once};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Mutex, Once};
 
 use once_cell::sync::OnceCell;
 
@@ -76,7 +76,13 @@ unsafe impl Send for Plugin {}
 unsafe impl Sync for Plugin {}
 
 impl Plugin {
-    pub fn new(table: C_DeviceInterface, promises: Promises, name: String, product: String, file: String) -> Self {
+    pub fn new(
+        table: C_DeviceInterface,
+        promises: Promises,
+        name: String,
+        product: String,
+        file: String,
+    ) -> Self {
         static NEXT_BIT: AtomicU32 = AtomicU32::new(0);
         let bit = 1_u128.rotate_left(NEXT_BIT.fetch_add(1, Ordering::Relaxed));
         let (in_use, calls, streams, next_stream, devices) = Default::default();
@@ -117,7 +123,14 @@ impl Plugin {
             self.default_device = position.ok_or_else(wrong)?;
         }
         self.guess_matters = (ids.len() > 1 && selected.is_empty() && paddle_is_loaded()).then(Once::new);
-        self.devices = ids.into_iter().map(|id| Device { id: C_Device_st { id: id as _ }, started: OnceCell::new(), default_stream: OnceCell::new() }).collect();
+        self.devices = ids
+            .into_iter()
+            .map(|id| Device {
+                id: C_Device_st { id: id as _ },
+                started: OnceCell::new(),
+                default_stream: OnceCell::new(),
+            })
+            .collect();
         Ok(())
     }
 
@@ -134,15 +147,22 @@ impl Plugin {
         let (status, what) = match ended {
             Ended::With(sys::C_SUCCESS | sys::C_WARNING) => return Ok(()),
             Ended::Finalized => {
-                return Err(Error::state("the process is exiting, and the plugin is finalized").during(&self.name, entry));
+                return Err(Error::state("the process is exiting, and the plugin is finalized")
+                    .during(&self.name, entry));
             }
             Ended::With(status) => (Some(status), "failed".to_owned()),
             Ended::Threw(text) => (None, format!("threw an exception ({text})")),
         };
         // Vendors differ in how they say that memory has run out.
-        let exhausted = entry.ends_with("_allocate") && matches!(status, None | Some(sys::C_FAILED | sys::C_ERROR));
-        let (kind, advice) = if exhausted { (ErrorKind::OutOfMemory, "ask for less memory") } else { (ErrorKind::Plugin, "see the vendor's log") };
-        let error = Error::new(kind, format!("{entry} {what} in {}: {advice}", self.file)).during(&self.name, entry);
+        let exhausted =
+            entry.ends_with("_allocate") && matches!(status, None | Some(sys::C_FAILED | sys::C_ERROR));
+        let (kind, advice) = if exhausted {
+            (ErrorKind::OutOfMemory, "ask for less memory")
+        } else {
+            (ErrorKind::Plugin, "see the vendor's log")
+        };
+        let error =
+            Error::new(kind, format!("{entry} {what} in {}: {advice}", self.file)).during(&self.name, entry);
         let name = match status {
             None => return Err(error),
             Some(sys::C_FAILED) => "C_FAILED",
@@ -155,7 +175,11 @@ impl Plugin {
 
     /// Vendors answer a query with a warning or with `C_FAILED` for "not yet". Anything worse is an error.
     pub fn readiness(&self, ended: Ended, entry: &str) -> Result<bool> {
-        if matches!(ended, Ended::With(sys::C_WARNING | sys::C_FAILED)) { Ok(false) } else { self.check(ended, entry).map(|()| true) }
+        if matches!(ended, Ended::With(sys::C_WARNING | sys::C_FAILED)) {
+            Ok(false)
+        } else {
+            self.check(ended, entry).map(|()| true)
+        }
     }
 
     /// What to give the plugin for a stream. Many follow a null one, so like Paddle this makes a default stream.
@@ -201,7 +225,9 @@ impl Plugin {
         let device = self.device(index);
         let started = required!(self.set_device(device)).and_then(|()| {
             HAS_SET.set(HAS_SET.get() | self.bit);
-            self.devices[index].started.get_or_try_init(|| optional!(self.init_device(device)).unwrap_or(Ok(())))
+            self.devices[index]
+                .started
+                .get_or_try_init(|| optional!(self.init_device(device)).unwrap_or(Ok(())))
         });
         started.inspect_err(|_| drop(self.restore(saved)))?;
         HAS_CHOSEN.set(HAS_CHOSEN.get() | self.bit);
@@ -231,8 +257,11 @@ impl Plugin {
     pub fn finalize(&self) {
         let started: Vec<_> =
             (0..self.devices.len()).filter(|index| self.devices[*index].started.get().is_some()).collect();
-        let has_default = |index: &&usize| self.promises.has(Promises::NULL_STREAM) || self.devices[**index].default_stream.get().is_some();
-        let mut streams: Vec<_> = started.iter().filter(has_default).map(|index| RawStream::new(*index, 0)).collect();
+        let has_default = |index: &&usize| {
+            self.promises.has(Promises::NULL_STREAM) || self.devices[**index].default_stream.get().is_some()
+        };
+        let mut streams: Vec<_> =
+            started.iter().filter(has_default).map(|index| RawStream::new(*index, 0)).collect();
         streams.extend(lock(&self.streams).iter());
         let idle = |stream: &RawStream| !self.can_query() || self.stream_is_done(*stream).unwrap_or(false);
         if !(self.calls.none_pending() && streams.iter().all(idle) && self.in_use.close()) {
