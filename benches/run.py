@@ -29,6 +29,7 @@ TARGETS = [
     Target("memset, then await", "blocking synchronize", 1 / 2),
     Target("memset, then await", "cuLaunchHostFunc", 3),
     Target("current stream, device named", "c10", 1, "C ABI"),
+    Target("current stream, device named", "c10", 1, "our c10 headers"),
     Target("extension: current stream", "c10", 2),
     Target("Python: current_stream()", "CuPy", 1.5),
     Target("Python: with s", "CuPy", 2),
@@ -49,7 +50,10 @@ def measure(folder: Path) -> Figures:
     peers, prefix = folder / "peers.so", ROOT / "built/prefix"
     ours = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lonestream", f"-Wl,-rpath,{prefix}/lib"]
     torch = output(ROOT / "scripts/libtorch-flags").split()
-    output("c++", "-std=c++17", "-O2", "-shared", "-fPIC", ROOT / "benches/peers.cc", *ours, *torch, "-o", peers)
+    compiler, our_c10 = ["c++", "-std=c++17", "-O2", "-fPIC"], folder / "our_c10.o"
+    output(*compiler, "-c", ROOT / "benches/our_c10.cc", ours[0], f"{ours[0]}/c10-compat", "-o", our_c10)
+    output(*compiler, "-shared", ROOT / "benches/peers.cc", our_c10, *ours, *torch, "-o", peers)
+    our_c10.unlink()
     os.environ.update(ONESTREAM_BENCH_PEERS=str(peers), ONESTREAM_BENCH_CUDA_ASYNC=str(ROOT / "bin/cuda_async.so"))
     lines = output(ROOT / "bin/peers") + output(sys.executable, ROOT / "benches/python_peers.py")
     joined = output(

@@ -36,7 +36,9 @@ enum {
 /* As a device index: the one that the driver has current on this thread. */
 enum { ONESTREAM_CURRENT_DEVICE = -1 };
 enum { ONESTREAM_STREAM_BLOCKING = 1 };
-enum { ONESTREAM_EVENT_TIMING = 1, ONESTREAM_EVENT_BLOCKING = 2, ONESTREAM_EVENT_INTERPROCESS = 4 };
+/* In a capture, a record of an external event and a wait for one become nodes of the graph. */
+enum { ONESTREAM_EVENT_TIMING = 1, ONESTREAM_EVENT_BLOCKING = 2, ONESTREAM_EVENT_INTERPROCESS = 4, ONESTREAM_EVENT_EXTERNAL = 8 };
+enum { ONESTREAM_IPC_HANDLE_SIZE = 64 };
 
 /* Lives as long as the process. */
 typedef struct onestream_backend onestream_backend;
@@ -46,6 +48,8 @@ typedef struct onestream_event onestream_event;
 /* A fixed number of streams that a server's requests share, and one use of one of them. */
 typedef struct onestream_pool onestream_pool;
 typedef struct onestream_lease onestream_lease;
+/* A share of a device's multiprocessors. */
+typedef struct onestream_partition onestream_partition;
 typedef struct { uint64_t token; } onestream_scope;
 
 /* This thread's last failure, valid until its next. Never null. */
@@ -95,6 +99,14 @@ onestream_status onestream_pool_release(onestream_pool *pool);
 onestream_status onestream_pool_lease(const onestream_pool *pool, onestream_lease **lease, const onestream_stream **stream);
 onestream_status onestream_lease_release(onestream_lease *lease);
 
+/* Partitions, on cuda and hip. A partition has at most `sms` multiprocessors, and may be released before its streams. */
+onestream_status onestream_partition_create(const onestream_backend *backend, int32_t device, size_t sms, onestream_partition **partition);
+onestream_status onestream_partition_release(onestream_partition *partition);
+/* How many it has: the device hands them out in groups. */
+onestream_status onestream_partition_sms(const onestream_partition *partition, size_t *sms);
+/* Makes a stream whose kernels run on those alone. */
+onestream_status onestream_partition_stream(const onestream_partition *partition, int32_t priority, onestream_stream **stream);
+
 /* Events. One takes its device from the first stream that it is recorded on. */
 onestream_status onestream_event_create(uint32_t flags, onestream_event **event);
 onestream_status onestream_event_release(onestream_event *event);
@@ -102,9 +114,16 @@ onestream_status onestream_event_record(const onestream_event *event, const ones
 onestream_status onestream_event_query(const onestream_event *event, bool *done);
 onestream_status onestream_event_synchronize(const onestream_event *event);
 onestream_status onestream_event_elapsed_ms(const onestream_event *start, const onestream_event *end, double *ms);
+/* The driver's handle, which is null until the first record. */
+onestream_status onestream_event_raw(const onestream_event *event, void **raw);
+/* Writes ONESTREAM_IPC_HANDLE_SIZE bytes, by which another process can open this interprocess event. */
+onestream_status onestream_event_ipc_handle(const onestream_event *event, void *handle);
+/* Opens the event that another process exported, through onestream, PyTorch or the driver. */
+onestream_status onestream_event_open(const onestream_backend *backend, int32_t device, const void *handle, onestream_event **event);
 
 /* The current stream. The raw form takes no reference: its handle is valid while that stream is current. */
 onestream_status onestream_get_current_raw(const onestream_backend *backend, int32_t device, void **raw);
+onestream_status onestream_get_current_id(const onestream_backend *backend, int32_t device, uint64_t *id);
 onestream_status onestream_get_current_stream(const onestream_backend *backend, int32_t device, onestream_stream **stream);
 onestream_status onestream_default_stream(const onestream_backend *backend, int32_t device, onestream_stream **stream);
 onestream_status onestream_set_current_stream(const onestream_stream *stream);

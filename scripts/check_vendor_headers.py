@@ -10,6 +10,16 @@ from pathlib import Path
 
 SYS = Path(__file__).resolve().parents[1] / "src/sys"
 
+PADDLE_LAYOUTS = [
+    "#include <paddle/phi/common/place.h>",
+    "#include <paddle/phi/core/stream.h>",
+    "static_assert(sizeof(phi::Place) == 16 && offsetof(phi::Place, device) == 0);",
+    "static_assert(offsetof(phi::Place, alloc_type_) == 1 && offsetof(phi::Place, device_type_id_) == 8);",
+    "static_assert(int(phi::AllocationType::GPU) == 2 && int(phi::AllocationType::XPU) == 4);",
+    "static_assert(int(phi::AllocationType::CUSTOM) == 9 && sizeof(phi::Stream) == 8);",
+]
+"""What python/src/paddle.rs relies on."""
+
 
 def constants(unit: str) -> list[str]:
     """Each constant has the value in the committed bindings."""
@@ -53,7 +63,7 @@ def plugin() -> list[str]:
                 lines.append(
                     f"static_assert(std::is_same_v<decltype({struct}::{field}), decltype(Ours{struct}::{field})>);"
                 )
-    return lines + constants("plugin")
+    return lines + constants("plugin") + PADDLE_LAYOUTS
 
 
 def main() -> None:
@@ -65,12 +75,16 @@ def main() -> None:
         cuda: runtime("xpu", "cuda_runtime_api.h", set()),
         paddle: plugin(),
     }
+    # Its header needs a GPU build's, so its fields are read instead.
+    fields = Path(paddle, "paddle/phi/core/cuda_stream.h").read_text()
+    assert re.search(r"private:\s+Place place_;\s+Stream stream_;", fields) and "virtual" not in fields
     for include, lines in checks.items():
         command = [
             "c++",
             "-std=c++17",
             "-fsyntax-only",
             "-w",
+            "-fno-access-control",
             "-D__HIP_PLATFORM_AMD__",
             "-DONESTREAM_VENDOR_TYPES",
         ]

@@ -31,6 +31,8 @@ def main() -> None:
     layer = (hip / "hip/nvidia_detail/nvidia_hip_runtime_api.h").read_text()
     ours = (Path(__file__).parents[1] / "src/sys/hip.h").read_text()
     wanted = {*re.findall(r"\b(hip\w+)\(", ours), "hipStreamGetFlags"} - set(OWN_WRAPPERS)
+    # It would give CUDA's version, where ROCm's is meant.
+    wanted.remove("hipRuntimeGetVersion")
 
     def keep(match: re.Match[str]) -> str:
         """Exports what onestream calls, keeps the layer's converters, and drops the rest."""

@@ -60,6 +60,7 @@ pub fn current_stream() {
     let named = [
         cpp.contender("c10", "c10_named"),
         cpp.contender("C ABI", "c_named"),
+        cpp.contender("our c10 headers", "our_c10_named"),
         cpp.contender("C ABI, counted", "c_named_counted"),
     ];
     race("current stream, device named", 200_000, named.into_iter().flatten().chain([read(Some(0))]));

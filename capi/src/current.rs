@@ -41,6 +41,11 @@ export! {
         put(raw, backend.current_stream(parse_index(device)?)?.raw())
     }
 
+    fn onestream_get_current_id(backend: Backend, device: i32, id: Out<u64>) {
+        not_null!(id, backend);
+        put(id, backend.current_stream(parse_index(device)?)?.id().get())
+    }
+
     fn onestream_get_current_stream(backend: Backend, device: i32, stream: Out<Box<Stream>>) {
         not_null!(stream);
         put(stream, Box::new(resolve(backend, device)?.current_stream()?.to_stream()))

@@ -3,18 +3,35 @@
 
 use onestream::{Event, Stream};
 
+use crate::devices::{Backend, resolve};
 use crate::status::{Out, check_flags, export, not_null, put};
 
 const TIMING: u32 = 1;
 const BLOCKING: u32 = 2;
 const INTERPROCESS: u32 = 4;
+const EXTERNAL: u32 = 8;
 
 export! {
     fn onestream_event_create(flags: u32, event: Out<Box<Event>>) {
         not_null!(event);
-        check_flags(flags, TIMING | BLOCKING | INTERPROCESS)?;
+        check_flags(flags, TIMING | BLOCKING | INTERPROCESS | EXTERNAL)?;
         let has = |flag| flags & flag != 0;
-        put(event, Box::new(Event::builder().timing(has(TIMING)).blocking(has(BLOCKING)).interprocess(has(INTERPROCESS)).build()?))
+        put(event, Box::new(Event::builder().timing(has(TIMING)).blocking(has(BLOCKING)).interprocess(has(INTERPROCESS)).external(has(EXTERNAL)).build()?))
+    }
+
+    fn onestream_event_ipc_handle(event: Option<&Event>, handle: Out<[u8; 64]>) {
+        not_null!(event, handle);
+        put(handle, event.ipc_handle()?)
+    }
+
+    fn onestream_event_open(backend: Backend, device: i32, handle: Option<&[u8; 64]>, event: Out<Box<Event>>) {
+        not_null!(handle, event);
+        put(event, Box::new(Event::from_ipc_handle(resolve(backend, device)?.name(), handle)?))
+    }
+
+    fn onestream_event_raw(event: Option<&Event>, raw: Out<*mut std::ffi::c_void>) {
+        not_null!(event, raw);
+        put(raw, event.raw())
     }
 
     fn onestream_event_release(event: Option<Box<Event>>) {

@@ -6,6 +6,7 @@
 mod current;
 mod devices;
 mod events;
+mod partitions;
 mod pools;
 mod state;
 mod status;

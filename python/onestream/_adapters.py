@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from ._errors import from_native
-from ._foreign import as_stream, paddle_streams, to_cupy
-from ._native import Stream
+from ._foreign import as_stream, gpu_backend, paddle_handle, paddle_streams, to_cupy
+from ._native import Stream, holdings
 
 Action = Callable[[], object] | None
 Steps = tuple[tuple[Action, Action], ...]
@@ -19,12 +19,16 @@ class CuPy:
 
     def __init__(self, cupy: Any) -> None:
         self._cuda = cupy.cuda
+        self._takes_a_device = not str(getattr(cupy, "__version__", "")).startswith(("10.", "11.", "12."))
         # CuPy's own, also once `_cupy_blocks` has wrapped them.
         methods = cupy.cuda.Stream.__enter__, cupy.cuda.Stream.__exit__
         self._push, self._pop = (getattr(method, "__wrapped__", method) for method in methods)
 
     def owner(self, index: int) -> Any:
-        return self._cuda.get_current_stream(index)
+        if self._takes_a_device:
+            return self._cuda.get_current_stream(index)
+        # Switching to another device would start it.
+        return self._cuda.get_current_stream() if self._cuda.runtime.getDevice() == index else self._cuda.Stream.null
 
     def current(self, index: int) -> int:
         return int(self.owner(index).ptr)
@@ -41,40 +45,67 @@ class CuPy:
 class Paddle:
     rank, process_wide, holds_reference = 10, True, False
 
+    _given: ClassVar[dict[tuple[str, int], Any]] = {}
+    """Paddle keeps only a raw pointer to the object that it is given, so each is kept here for good."""
+
     def __init__(self, paddle: Any, place: str) -> None:
-        self._device, self._place = paddle.device, place
+        self._paddle, self._device, self._place = paddle, paddle.device, place
+        self.can_adopt = place == "gpu" and hasattr(paddle.device, "get_stream_from_external")
+
+    def _theirs(self, index: int) -> Any:
+        return self._device.current_stream(f"{self._place}:{index}")
 
     def owner(self, index: int) -> Any:
-        stream = self._device.current_stream(f"{self._place}:{index}")
+        if self._place == "xpu":
+            # Its streams last for good, and its getter waits for the device.
+            return None
+        stream, backend = self._theirs(index), gpu_backend("paddle") if self._place == "gpu" else self._place
         # The one that the user holds comes first: it may own the handle, which this one only borrows.
-        return paddle_streams.setdefault((f"{self._place}:{index}", _paddle_handle(stream)), stream)
+        return paddle_streams.setdefault((f"{backend}:{index}", paddle_handle(stream)), stream)
 
     def current(self, index: int) -> int:
-        return _paddle_handle(self._device.current_stream(f"{self._place}:{index}"))
+        return paddle_handle(self._theirs(index))
+
+    def can_take(self, stream: Stream) -> bool:
+        """False if a scope of it is to leave Paddle behind, of which there was a warning at attaching."""
+        return self._place != "gpu" or self.can_adopt or (stream.device, stream.raw_stream) in paddle_streams
 
     def _wrap(self, stream: Stream) -> Any:
-        theirs = paddle_streams.get((stream.device, stream.raw_stream))
-        if theirs is None and self._place == "gpu":
+        key = stream.device, stream.raw_stream
+        theirs = paddle_streams.get(key) or self._given.get(key)
+        if theirs is None and self.can_adopt:
             theirs = self._device.get_stream_from_external(stream.raw_stream, f"gpu:{stream.device_index}")
+        if theirs is None and self._place == "xpu" and stream.raw_stream == self._xpu_handle(stream.device):
+            theirs = self._theirs(stream.device_index)
         if theirs is None:
             raise from_native(
                 "Unsupported",
                 f"Paddle is attached and cannot adopt a stream of {stream.device}: make it with "
                 "onestream.Stream.from_external(paddle.device.Stream()), or call onestream.detach('paddle')",
             )
+        self._given[key] = theirs
         return theirs
 
+    def _xpu_handle(self, device: str) -> int | None:
+        return next(raw for name, raw, _ in holdings(device) if name == "paddle")
+
+    def _setter(self, theirs: Any) -> Callable[[], object]:
+        if self._place == "xpu":
+            # `set_stream` would first call the getter.
+            return partial(self._paddle.base.core._xpu_set_current_stream, theirs.stream_base.idx)
+        return partial(self._device.set_stream, theirs)
+
     def set(self, stream: Stream) -> None:
-        self._device.set_stream(self._wrap(stream))
+        self._setter(self._wrap(stream))()
 
     def steps(self, stream: Stream) -> Steps:
-        before, theirs = self._device.current_stream(f"{self._place}:{stream.device_index}"), self._wrap(stream)
-        return (None, partial(self._device.set_stream, before)), (partial(self._device.set_stream, theirs), None)
-
-
-def _paddle_handle(stream: Any) -> int:
-    base = stream.stream_base
-    return int(base.raw_stream if hasattr(base, "raw_stream") else base.xpu_stream)
+        theirs = self._wrap(stream)
+        if self._place == "xpu":
+            # So its getter is called once for each of its streams, and not for each scope.
+            before = self._wrap(Stream.from_external(self._xpu_handle(stream.device) or 0, stream.device))
+        else:
+            before = self._theirs(stream.device_index)
+        return (None, self._setter(before)), (self._setter(theirs), None)
 
 
 class Registered:

@@ -13,6 +13,14 @@ from ._native import Stream
 
 paddle_streams: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueDictionary()
 """The Paddle object of each adopted stream, since Paddle takes no other on a plugin's device."""
+_PADDLE_HANDLES = "raw_stream", "xpu_stream", "cuda_stream"
+"""Up to Paddle 3.0 a GPU's stream has only the last."""
+_NOT_INTELS = "PyTorch's xpu is Intel's, for which onestream has no backend. onestream's xpu is Kunlunxin's"
+
+
+def paddle_handle(stream: Any) -> int:
+    base = getattr(stream, "stream_base", stream)
+    return next(int(getattr(base, name)) for name in _PADDLE_HANDLES if hasattr(base, name))
 
 
 def library_of(obj: object) -> set[str]:
@@ -36,7 +44,7 @@ def device_of(obj: Any) -> str | int:
         return operator.index(obj)
     if "torch" in libraries and isinstance(getattr(obj, "type", None), str):
         if obj.type == "xpu":
-            raise from_native("InvalidArgument", "PyTorch's xpu is Intel's and onestream's is Kunlunxin's")
+            raise from_native("InvalidArgument", _NOT_INTELS)
         return str(obj).replace("cuda", gpu_backend("torch"))
     if "cupy" in libraries and hasattr(obj, "id"):
         return f"{gpu_backend('cupy')}:{obj.id}"
@@ -53,10 +61,10 @@ def _describe(obj: Any) -> tuple[Any, Any]:
     libraries = library_of(obj)
     if "paddle" in libraries or hasattr(obj, "stream_base"):
         # Paddle has __cuda_stream__ on every device.
-        base = getattr(obj, "stream_base", obj)
-        for name in ("raw_stream", "xpu_stream"):
-            if hasattr(base, name):
-                return getattr(base, name), base.place
+        if any(hasattr(base := getattr(obj, "stream_base", obj), name) for name in _PADDLE_HANDLES):
+            return paddle_handle(base), base.place
+    if "torch" in libraries and hasattr(obj, "sycl_queue"):
+        raise from_native("InvalidArgument", _NOT_INTELS)
     if "torch" in libraries and hasattr(obj, "cuda_stream"):
         return obj.cuda_stream, obj.device
     if "torch" in libraries and hasattr(obj, "native_handle"):

@@ -14,6 +14,7 @@ from ._errors import Error, UnavailableError, from_native
 from ._foreign import gpu_backend
 
 _VARIABLE = "ONESTREAM_FRAMEWORKS"
+OLD_PADDLE = "Install 3.3, or make each stream with `onestream.Stream.from_external(paddle.device.Stream())`"
 attached: set[str] = set()
 """Those of `KNOWN` that were attached from here."""
 _is_unified = False
@@ -54,8 +55,14 @@ def _paddle_places(paddle: Any) -> dict[str, str]:
 def _attach_paddle(paddle: Any) -> None:
     if not (places := _paddle_places(paddle)):
         raise from_native("Unavailable", "this Paddle has no device with streams: install a GPU build or a plugin")
+    if not all(hasattr(paddle.device, name) for name in ("current_stream", "set_stream")):
+        raise from_native("Unsupported", "this Paddle has no paddle.device.current_stream: install 2.6 or later")
+    if "xpu" in places and not _native.can_read_paddle("xpu"):
+        raise from_native("Unsupported", "this Paddle gives its XPU stream only after a wait: install 3.3 or later")
     for backend, place in places.items():
-        _native.attach_adapter("paddle", backend, _adapters.Paddle(paddle, place))
+        _native.attach_paddle(backend, place, adapter := _adapters.Paddle(paddle, place))
+        if place == "gpu" and not adapter.can_adopt:
+            warnings.warn(f"onestream cannot give Paddle its streams before 3.3. {OLD_PADDLE}.", RuntimeWarning, stacklevel=2)
 
 
 class _Framework(NamedTuple):
@@ -82,6 +89,8 @@ def attach(name: str) -> None:
         raise from_native("InvalidArgument", f"{name!r} is not one of {', '.join(KNOWN)}: use onestream.register")
     if (module := sys.modules.get(KNOWN[name].module)) is None:
         raise from_native("Unavailable", f"{KNOWN[name].module} is not imported: import it first")
+    # It may have brought a runtime, whether or not it can be followed.
+    _native.choose_backend_again()
     KNOWN[name].attach(module)
     attached.add(name)
     if _is_unified:
@@ -133,6 +142,8 @@ def _attach_if_it_has_streams(name: str) -> None:
     except UnavailableError as error:
         if name == "torch" and _is_gpu_torch(sys.modules["torch"]):
             warnings.warn(f"onestream cannot follow torch: {error}", RuntimeWarning, stacklevel=2)
+    except Error as error:
+        warnings.warn(f"onestream cannot follow {name}: {error}", RuntimeWarning, stacklevel=2)
     except Exception as error:
         # This runs inside someone else's import, which must not fail.
         message = f"onestream cannot follow {name} ({error!r}): call onestream.attach({name!r}) later"

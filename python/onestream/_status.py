@@ -4,7 +4,7 @@ import sys
 from typing import Any, NamedTuple
 
 from . import _cupy, _native, _numba
-from ._frameworks import KNOWN, attached
+from ._frameworks import KNOWN, OLD_PADDLE, attached
 
 _ORDER_IT = "It keeps streams of its own: hand arrays over through DLPack, and wait for it before sharing memory"
 _ADVICE = {
@@ -64,6 +64,8 @@ def _unfollowed() -> dict[str, str]:
         advice["cupy"] = "It misses PyTorch's own switches: put `with onestream.current_stream():` inside those"
     if "numba" in attached and _numba.was_refused:
         advice["numba"] = "Pass it `numba.cuda.external_stream(onestream.current_stream().raw_stream)`"
+    if "paddle" in attached and (paddle := sys.modules["paddle"]).is_compiled_with_cuda():
+        advice |= {} if hasattr(paddle.device, "get_stream_from_external") else {"paddle": OLD_PADDLE}
     return advice
 
 

@@ -15,19 +15,25 @@ use crate::waits;
 pub type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 static CHOSEN: OnceLock<OpenBackend> = OnceLock::new();
-/// Cpu is only the last resort, which a plugin that is loaded later replaces.
+/// Cpu is only the last resort, which gives way to a plugin or to a runtime that a framework brings later.
 static FALLBACK: OnceLock<OpenBackend> = OnceLock::new();
-static PLUGIN_LOADED: AtomicBool = AtomicBool::new(false);
+static MAY_HAVE_MORE: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 fn default_backend(py: Python<'_>) -> PyResult<OpenBackend> {
-    match CHOSEN.get().or_else(|| FALLBACK.get().filter(|_| !PLUGIN_LOADED.load(Relaxed))) {
+    match CHOSEN.get().or_else(|| FALLBACK.get().filter(|_| !MAY_HAVE_MORE.load(Relaxed))) {
         Some(backend) => Ok(*backend),
         None => py.detach(choose_backend).raise(),
     }
 }
 
+#[pyfunction]
+pub fn choose_backend_again() {
+    MAY_HAVE_MORE.store(true, Relaxed);
+}
+
 fn choose_backend() -> onestream::Result<OpenBackend> {
+    MAY_HAVE_MORE.store(false, Relaxed);
     let named = std::env::var_os("ONESTREAM_BACKEND").filter(|name| !name.is_empty());
     let named = named.map(|name| {
         OpenBackend::open(&name.to_string_lossy()).map_err(|error| {
@@ -144,7 +150,7 @@ pub fn priority_range(py: Python<'_>, device: Argument) -> PyResult<(i32, i32)> 
 #[pyfunction]
 pub fn load_plugin(py: Python<'_>, path: PathBuf) -> PyResult<&'static str> {
     let backend = py.detach(|| OpenBackend::load_plugin(&path)).raise()?;
-    PLUGIN_LOADED.store(true, Relaxed);
+    choose_backend_again();
     Ok(backend.name())
 }
 

@@ -10,6 +10,8 @@ use crate::stream::{any_stream, refuse_pickle, wait_for};
 use crate::waits;
 
 /// A point in a stream's work. It takes its device from its first record, and is complete until then.
+///
+/// In a capture, an `external` one becomes a node of the graph, so that work outside the graph can use it too.
 #[pyclass(frozen, weakref, module = "onestream")]
 pub struct Event(pub onestream::Event);
 
@@ -24,15 +26,32 @@ pub fn borrow_event(py: Python<'_>, device: Argument, handle: usize) -> PyResult
 #[pymethods]
 impl Event {
     #[new]
-    #[pyo3(signature = (enable_timing=false, blocking=false, interprocess=false))]
-    fn new(enable_timing: bool, blocking: bool, interprocess: bool) -> PyResult<Self> {
-        onestream::Event::builder()
-            .timing(enable_timing)
-            .blocking(blocking)
-            .interprocess(interprocess)
-            .build()
-            .map(Self)
-            .raise()
+    #[pyo3(signature = (enable_timing=false, blocking=false, interprocess=false, external=false))]
+    fn new(enable_timing: bool, blocking: bool, interprocess: bool, external: bool) -> PyResult<Self> {
+        let builder = onestream::Event::builder().timing(enable_timing).blocking(blocking);
+        builder.interprocess(interprocess).external(external).build().map(Self).raise()
+    }
+
+    /// The 64 bytes by which another process opens this event, with onestream or with PyTorch. One that was never
+    /// recorded becomes an event of the current device.
+    fn ipc_handle(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        let device =
+            self.0.device().map_or_else(|| devices::resolve(py, None).map(|device| device.name()), Ok)?;
+        let export = || match self.0.ipc_handle() {
+            // A record on an idle stream is complete at once.
+            Err(error) if error.kind() == onestream::ErrorKind::InvalidState && self.0.device().is_none() => {
+                self.0.record(&onestream::Stream::new(device)?).and_then(|()| self.0.ipc_handle())
+            }
+            outcome => outcome,
+        };
+        py.detach(export).map(Vec::from).raise()
+    }
+
+    /// Opens another process's event, from the bytes of its `ipc_handle`.
+    #[staticmethod]
+    fn from_ipc_handle(py: Python<'_>, device: Argument, handle: &[u8]) -> PyResult<Self> {
+        let device = devices::resolve(py, device)?.name();
+        py.detach(|| onestream::Event::from_ipc_handle(device, handle)).map(Self).raise()
     }
 
     /// The device that it was recorded on, or None.

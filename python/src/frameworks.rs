@@ -80,7 +80,7 @@ impl Adapter {
     }
 
     /// Calls a method that may be called again if it is interrupted.
-    fn ask<'py>(
+    pub fn ask<'py>(
         &self,
         method: &Bound<'py, PyString>,
         argument: impl IntoPyObject<'py>,

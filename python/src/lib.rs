@@ -18,6 +18,8 @@ mod held;
 mod interrupts;
 mod logging;
 mod main_thread;
+mod paddle;
+mod partition;
 mod pool;
 mod sharing;
 mod stream;
@@ -49,8 +51,8 @@ mod _native {
     use crate::current::{clear_stream, current_stream, default_stream, set_process_stream, set_stream};
     #[pymodule_export]
     use crate::devices::{
-        backends, device_count, get_device, load_plugin, mem_get_info, min_chunk_size, priority_range,
-        resolve_device, set_device, synchronize,
+        backends, choose_backend_again, device_count, get_device, load_plugin, mem_get_info, min_chunk_size,
+        priority_range, resolve_device, set_device, synchronize,
     };
     use crate::errors::Raise;
     #[pymodule_export]
@@ -67,6 +69,10 @@ mod _native {
     use crate::graph::Graph;
     #[pymodule_export]
     use crate::main_thread::set_main_thread;
+    #[pymodule_export]
+    use crate::paddle::{attach_paddle, can_read_paddle};
+    #[pymodule_export]
+    use crate::partition::{Partition, partition};
     #[pymodule_export]
     use crate::pool::{Lease, StreamPool};
     #[pymodule_export]

@@ -7,6 +7,12 @@ use onestream::{clear_current_stream, enter_device, get_current_stream, set_curr
 use crate::target::*;
 
 cases! {
+    fn each_thread_has_its_own_current_device(t) {
+        let (second, _first) = (t.second_device()?, onestream::enter_device(t.device)?);
+        on_thread(|| onestream::set_device(second))?;
+        assert_eq!(t.current_device(), t.device, "a backend must keep the current device for each thread, as in a thread-local variable");
+    }
+
     fn scope_beats_thread_beats_process_beats_default(t) {
         let [process, thread, scoped] = t.streams();
         assert!(t.current() == t.default() && t.default().raw().is_null());

@@ -30,6 +30,7 @@ mod partitions;
 mod process;
 mod races;
 mod second_copy;
+mod shared_events;
 mod streams;
 mod target;
 mod tasks;
@@ -50,7 +51,8 @@ fn built_in(name: &str) -> (String, Open) {
 
 #[cfg(feature = "custom-device")]
 fn plugin(label: &str, file: std::path::PathBuf) -> (String, Open) {
-    (label.to_owned(), Box::new(move || Target::open(onestream::custom::load(file).unwrap())))
+    let load = move || support::without_output(|| onestream::custom::load(file)).unwrap();
+    (label.to_owned(), Box::new(move || Target::open(load())))
 }
 
 fn targets() -> Vec<(String, Open)> {
@@ -75,7 +77,7 @@ fn targets() -> Vec<(String, Open)> {
     #[cfg(feature = "custom-device")]
     {
         targets.push(plugin("example_plugin", doubles().join("example/libexample_plugin.so")));
-        targets.extend(["full", "typical", "minimal"].map(|name| {
+        targets.extend(["full", "typical", "minimal", "vendor"].map(|name| {
             plugin(&format!("{name}_plugin_double"), doubles().join(format!("plugins/{name}.so")))
         }));
     }
@@ -113,6 +115,7 @@ fn run(targets: Vec<(String, Open)>) {
         ("typed", typed::CASES),
         ("adoption", adoption::CASES),
         ("partitions", partitions::CASES),
+        ("shared_events", shared_events::CASES),
         ("memory", memory::CASES),
         ("tasks", tasks::CASES),
         ("capture", capture::CASES),

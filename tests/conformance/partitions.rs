@@ -29,6 +29,39 @@ fn green_context_of(t: &Target, stream: &Stream) -> Outcome<usize> {
 }
 
 cases! {
+    fn a_partition_makes_streams_or_is_unsupported(t) {
+        if !t.can.partitions {
+            fails!(onestream::partition(t.device, 16), Unsupported);
+            return Ok(());
+        }
+        fails!(onestream::partition(t.device, 0), InvalidArgument, "not 0");
+        fails!(onestream::partition(t.device, 100_000), InvalidArgument, "not 100000");
+        let share = onestream::partition(t.device, 16)?;
+        assert!((8..=16).contains(&share.sms()) && share.device() == t.device);
+        let (inside, outside) = (share.builder().name("decode").build()?, t.stream()?);
+        let gate = t.gate(&inside)?;
+        outside.wait_stream(&inside)?;
+        assert!(!outside.query()? && inside.scope(|| t.current())? == inside);
+        drop(gate);
+        outside.synchronize()?;
+        let handle = inside.raw();
+        drop(inside);
+        let plain = t.streams::<8>();
+        // On hip only a spare shows it: a stream that was destroyed may leave its address to another.
+        assert!(plain.iter().all(|stream| stream.raw() != handle) && share.stream()?.raw() == handle);
+    }
+
+    #[alone]
+    fn partitions_overlap_only_once_the_device_is_given_out(t) {
+        let double = t.double()?;
+        need(t.can.partitions, "needs partitions")?;
+        let units = |count| -> Outcome<u64> {
+            let stream = onestream::partition(t.device, count)?.stream()?;
+            Ok(double.call("double_units", &[stream.raw() as usize]) as u64)
+        };
+        assert_eq!([units(16)?, units(40)?, units(16)?], [0xffff, 0xff_ffff_ffff << 16, 0xff << 56 | 0xff]);
+    }
+
     #[alone]
     fn work_stays_in_the_green_context_that_the_thread_has_set(t) {
         let (green, context) = green_context(t)?;

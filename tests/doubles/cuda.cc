@@ -2,11 +2,13 @@
 #include "engine.h"
 
 namespace {
-struct Context { int device; bool green = false; } primaries[DEVICES] = {{0}, {1}};
+struct Context { int device; bool green = false; uint64_t units = ~0ull; } primaries[DEVICES] = {{0}, {1}};
 thread_local Context *current;
 int current_device() { return current ? current->device : -1; }
 // A green context shares its events with the primary one.
 void *ungreen(void *context) { return static_cast<Context *>(context)->green ? &primaries[static_cast<Context *>(context)->device] : context; }
+// A CUdevResource. There are 8 groups of 8 SMs.
+struct Resource { uint64_t units; char before[88]; unsigned sms; char after[44]; };
 }  // namespace
 
 #define CONTEXT CALL; if (!current) return NO_CONTEXT
@@ -24,7 +26,20 @@ EXPORT int cuDevicePrimaryCtxRetain(Context **context, int device) { CALL; retur
 EXPORT int cuDevicePrimaryCtxRelease_v2(int) { CALL; return OK; }
 EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *, int *active) { CALL; return *active = engine.counts["started " + std::to_string(device)], OK; }
 EXPORT int cuCtxCreate_v2(Context **context, unsigned, int device) { CALL; return current = *context = new Context{device}, OK; }
-EXPORT int cuGreenCtxCreate(Context **green, void *, int device, unsigned) { CALL; return start_device(device), *green = new Context{device, true}, OK; }
+EXPORT int cuDeviceGetDevResource(int, Resource *whole, unsigned) { CALL; return *whole = {~0ull, {}, 64}, OK; }
+EXPORT int cuDevSmResourceSplitByCount(Resource *groups, unsigned *count, Resource *, Resource *, unsigned, unsigned) {
+  for (int group = 0; groups && group < 8; group++) groups[group] = {0xffull << 8 * group, {}, 8};
+  return *count = 8, OK;
+}
+EXPORT int cuDevResourceGenerateDesc(uint64_t *units, Resource *groups, unsigned count) {
+  for (*units = 0; count--;) *units |= groups[count].units;
+  return OK;
+}
+EXPORT int cuGreenCtxCreate(Context **green, uint64_t units, int device, unsigned) { CALL; return start_device(device), *green = new Context{device, true, units}, OK; }
+EXPORT int cuGreenCtxStreamCreate(void **handle, Context *green, unsigned, int priority) {
+  CALL; create_stream(handle, green->device, green, false, priority);
+  return engine.streams[*handle]->units = green->units, OK;
+}
 EXPORT int cuCtxFromGreenCtx(Context **context, Context *green) { CALL; return *context = green, OK; }
 EXPORT int cuCtxGetId(Context *context, unsigned long long *id) { CALL; return *id = reinterpret_cast<uintptr_t>(context), OK; }
 EXPORT int cuCtxDestroy_v2(Context *context) { CALL; return delete context, OK; }
@@ -48,7 +63,7 @@ EXPORT int cuStreamGetPriority(void *handle, int *priority) { CALL; STREAM(handl
 EXPORT int cuStreamGetFlags(void *handle, unsigned *flags) { CALL; STREAM(handle); return *flags = !stream->blocking, not_capturing(stream); }
 EXPORT int cuStreamQuery(void *handle) { CALL; STREAM(handle); return query_stream(stream); }
 EXPORT int cuStreamSynchronize(void *handle) { CALL; STREAM(handle); return synchronize_stream(lock, stream); }
-EXPORT int cuStreamWaitEvent(void *handle, void *waited, unsigned) { CALL; STREAM(handle); EVENT(event, waited); return wait_event(stream, event); }
+EXPORT int cuStreamWaitEvent(void *handle, void *waited, unsigned external) { CALL; STREAM(handle); EVENT(event, waited); return (external ? wait_external : wait_event)(stream, event); }
 EXPORT int cuLaunchHostFunc(void *handle, void (*work)(void *), void *data) { CONTEXT; STREAM(handle); return submit_host(stream, [=] { work(data); }); }
 
 EXPORT int cuEventCreate(void **handle, unsigned) { CONTEXT; return create_event(handle, current); }
@@ -57,6 +72,9 @@ EXPORT int cuEventRecord(void *recorded, void *handle) {
   CALL; STREAM(handle); EVENT(event, recorded);
   return ungreen(event->context) == ungreen(stream->context ? stream->context : current) ? record_event(event, stream) : misuse(BAD_HANDLE);
 }
+EXPORT int cuEventRecordWithFlags(void *recorded, void *handle, unsigned external) { CALL; STREAM(handle); EVENT(event, recorded); return (external ? record_external : record_event)(event, stream); }
+EXPORT int cuIpcGetEventHandle(IpcHandle *exported, void *handle) { CALL; return *exported = {handle}, OK; }
+EXPORT int cuIpcOpenEventHandle(void **handle, IpcHandle exported) { CONTEXT; return open_event(handle, exported); }
 EXPORT int cuEventQuery(void *handle) { CALL; EVENT(event, handle); return query_event(event); }
 EXPORT int cuEventSynchronize(void *handle) { CALL; EVENT(event, handle); return synchronize_event(lock, event); }
 EXPORT int cuEventElapsedTime(float *ms, void *first, void *last) { CALL; EVENT(start, first); EVENT(end, last); return elapsed(ms, start, end); }

@@ -56,6 +56,7 @@ struct Queue {
   uint64_t submitted = 0, completed = 0;
   std::shared_ptr<Capture> capture;
   std::set<size_t> after;  // the captured jobs that the next one depends on
+  uint64_t units = ~0ull;  // the compute units that it may use, of 64
 };
 using Stream = std::shared_ptr<Queue>;
 
@@ -70,6 +71,19 @@ struct Mark {
 struct Event {
   void *context;
   std::shared_ptr<Mark> latest;
+  std::weak_ptr<Queue> stream;
+  int openings = 0;  // through an interprocess handle, which here gives the event itself
+};
+
+struct IpcHandle {
+  void *event;
+  char rest[56];
+};
+
+// A node of a graph that acts as the graph is launched.
+struct AtLaunch {
+  std::function<int(Stream)> act;
+  void operator()(Lock &) {}
 };
 
 struct Engine {
@@ -82,6 +96,7 @@ struct Engine {
   std::set<std::shared_ptr<Capture>> captures;
   std::map<std::string, long> counts;
   bool faulted = false, held = false;
+  bool ignores_relaxed_mode = false, events_follow_their_stream = false;  // as some releases of ROCm do
 };
 // Never destroyed, since queue threads may outlive main.
 Engine &engine = *new Engine;
@@ -127,7 +142,7 @@ int not_capturing(Stream stream) { return stream->capture ? ruin(*stream->captur
 // A query, a wait or an allocation ruins any global-mode capture, unless the thread is in relaxed mode.
 int unsafe_call() {
   for (auto &capture : engine.captures)
-    if (capture->global && capture_mode != RELAXED) return ruin(*capture, UNSUPPORTED_IN_CAPTURE);
+    if (capture->global && (capture_mode != RELAXED || engine.ignores_relaxed_mode)) return ruin(*capture, UNSUPPORTED_IN_CAPTURE);
   return OK;
 }
 
@@ -233,6 +248,7 @@ int synchronize_device(Lock &lock, int device) {
 int create_event(void **handle, void *context) { return engine.events.insert(*handle = new Event{context}), OK; }
 
 int destroy_event(void *handle) {
+  if (engine.events.count(handle) && static_cast<Event *>(handle)->openings-- > 0) return OK;
   if (auto *event = static_cast<Event *>(handle); engine.events.count(handle) && event->latest && !event->latest->reached && !event->latest->capture)
     engine.counts["pending events destroyed"]++;
   if (auto *event = static_cast<Event *>(handle); engine.events.count(handle) && event->latest) note_change(event->latest->capture);
@@ -241,6 +257,7 @@ int destroy_event(void *handle) {
 
 int record_event(Event *event, Stream stream) {
   if (event->latest) note_change(event->latest->capture);
+  event->stream = stream;
   auto mark = event->latest = std::make_shared<Mark>();
   if ((mark->capture = stream->capture)) return mark->joins = {stream.get()}, mark->after = stream->after, OK;
   auto reach = [mark](Lock &) { mark->reached = true, mark->at = std::chrono::steady_clock::now(); };
@@ -260,8 +277,18 @@ int wait_event(Stream stream, Event *event) {
   return OK;
 }
 
+int record_external(Event *event, Stream stream) { return submit(stream, AtLaunch{[=](Stream on) { return record_event(event, on); }}); }
+
+int wait_external(Stream stream, Event *event) { return submit(stream, AtLaunch{[=](Stream on) { return wait_event(on, event); }}); }
+
+int open_event(void **handle, IpcHandle exported) {
+  if (!engine.events.count(exported.event)) return INVALID;
+  return static_cast<Event *>(*handle = exported.event)->openings++, OK;
+}
+
 int query_event(Event *event) {
   engine.counts["event queries"]++;
+  if (auto stream = event->stream.lock(); stream && engine.events_follow_their_stream) TRY(not_capturing(stream));
   if (event->latest && event->latest->capture) return ruin(*event->latest->capture, CAPTURED_EVENT);
   TRY(unsafe_call());
   return engine.faulted ? FAULT : !event->latest || event->latest->reached ? OK : NOT_READY;
@@ -344,7 +371,7 @@ int instantiate(void **executable, void *graph) { return new_graph(executable, *
 
 int launch_graph(void *graph, Stream stream) {
   if (!engine.graphs.count(graph)) return misuse(BAD_HANDLE);
-  for (auto &job : *static_cast<std::vector<Job> *>(graph)) TRY(submit(stream, job));
+  for (auto &job : *static_cast<std::vector<Job> *>(graph)) TRY(job.target<AtLaunch>() ? job.target<AtLaunch>()->act(stream) : submit(stream, job));
   return OK;
 }
 
@@ -362,6 +389,11 @@ EXPORT long double_count(const char *name) {
   std::map<std::string, size_t> live{{"live streams", engine.streams.size()}, {"live events", engine.events.size()},
                                      {"live buffers", engine.memory.size()}, {"live graphs", engine.graphs.size()}};
   return live.count(name) ? live[name] : engine.counts[name];
+}
+
+EXPORT uint64_t double_units(void *handle) {
+  Lock lock(engine.mutex);
+  return engine.streams.at(handle)->units;
 }
 
 // Fails this thread's nth call from now, and returns how many calls the last request still had to go.

@@ -32,6 +32,7 @@ cases! {
     fn each_bad_file_is_named_with_its_cause() {
         let folder = Folder::new();
         std::fs::write(folder.0.join("text.so"), "no library").unwrap();
+        std::fs::write(folder.0.join("cut.so"), &std::fs::read(doubles().join("plugins/full.so")).unwrap()[..9000]).unwrap();
         custom::load(folder.plugin("twice.so"))?;
         for (file, cause) in [
             (folder.0.join("absent.so"), "No such file"),
@@ -40,7 +41,9 @@ cases! {
             (doubles().join("broken/unresolved.so"), "unresolved symbols"),
             (folder.plugin("incomplete.so"), "record_event"),
             (folder.plugin("refusing.so"), "refused"),
-            (folder.plugin("future.so"), "1.1.1"),
+            (folder.plugin("ancient.so"), "0.0.1"),
+            (folder.plugin("throwing.so"), "no licence"),
+            (folder.0.join("cut.so"), "truncated"),
             (folder.plugin("twice.again.so"), "twice is taken"),
             (folder.plugin("cuda.so"), "cuda is taken"),
         ] {
@@ -76,6 +79,28 @@ cases! {
         assert_eq!([index(), Stream::new(0)?.scope(index)?, index()], [Some(1), Some(0), Some(1)]);
         custom::set_device(0)?;
         assert_eq!([index(), on_thread(index)], [Some(0), Some(1)]);
+    }
+
+    fn vendors_ways_to_fail_are_errors() {
+        let folder = Folder::new();
+        for name in ["vendor.so", "sparse.so"] {
+            custom::load(folder.plugin(name))?;
+        }
+        fails!(onestream::DeviceContext::get("vendor:0")?.allocator().device_buffer(1 << 40), OutOfMemory, "no memory is left");
+        fails!(onestream::DeviceContext::get("sparse:0")?.allocator().device_buffer(1), OutOfMemory, "C_ERROR");
+        fails!(onestream::mem_get_info("sparse:0"), Unsupported, "device_memory_stats");
+    }
+
+    fn a_plugin_that_paddle_has_started_is_not_started_again() {
+        let folder = Folder::new();
+        std::fs::copy(doubles().join("broken/empty/libcudart.so"), folder.0.join("libpaddle.so")).unwrap();
+        Library::open(folder.0.join("libpaddle.so"));
+        let file = folder.plugin("vendor.so");
+        let plugin = Library::open(&file);
+        plugin.ok("double_initialize", &[]);
+        custom::load(file)?;
+        custom::default_stream("vendor:0")?.synchronize()?;
+        assert_eq!(plugin.count("initialized"), 1);
     }
 
     fn a_plugin_is_started_and_ended_in_order() {

@@ -142,6 +142,19 @@ def test_asyncio_tasks_keep_their_torch_and_cupy_streams():
     """)
 
 
+def test_c10_idioms_print_the_same_with_our_headers_and_with_libtorch(tmp_path):
+    torch = subprocess.check_output([ROOT / "scripts/libtorch-flags"], text=True).split()
+    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+    ours = [*C_FLAGS, "-include", "cuda_runtime.h", f"-I{toolkit}/include", f"-L{toolkit}/lib64", "-lcudart", "-pthread"]
+    printed = []
+    for flags in torch, ours:
+        subprocess.run(["c++", "-std=c++17", ROOT / "tests/c/c10_idioms.cc", *flags, "-o", tmp_path / "a"], check=True)
+        printed.append(subprocess.check_output([tmp_path / "a"], text=True).splitlines())
+    different = [pair for pair in zip(*printed, strict=True) if pair[0] != pair[1]]
+    print(*printed[0], *different, sep="\n")
+    assert len(printed[0]) > 25 and all(theirs.startswith("differs") for theirs, _ in different)
+
+
 def test_the_c10_test_passes_on_libtorch_and_ours_shares_its_process(tmp_path):
     flags = subprocess.check_output([ROOT / "scripts/libtorch-flags"], text=True).split()
     subprocess.run(["c++", "-std=c++17", ROOT / "tests/c/c10.cc", *flags, "-o", tmp_path / "real"], check=True)

@@ -113,6 +113,15 @@ def test_the_c_api_through_pkg_config(tmp_path):
     shell(f"{tmp_path}/api cpu && {tmp_path}/api cuda")
 
 
+def test_c10_idioms_on_our_headers(tmp_path):
+    shell(f"c++ -std=c++17 -Wall -Werror -pthread {ROOT}/tests/c/c10_idioms.cc {' '.join(C_FLAGS)} -o {tmp_path}/idioms")
+    lines = subprocess.check_output([tmp_path / "idioms"], text=True).splitlines()
+    values = [line.rpartition(" = ")[2] for line in lines if " = " in line]
+    print(lines)
+    assert "at::cuda::getCurrentCUDAStream().id() = 0" in lines and "handles.size() = 4" in lines
+    assert " ".join(values) == "?"
+
+
 def test_the_static_library_and_c10_through_cmake(tmp_path):
     shell(f"cmake -S {SOURCES} -B {tmp_path} -DCMAKE_PREFIX_PATH={PREFIX} && cmake --build {tmp_path}")
     shell(f"{tmp_path}/api_static cuda && {tmp_path}/c10")

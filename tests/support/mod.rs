@@ -93,6 +93,24 @@ pub fn run(cases: Vec<Case>) {
     libtest_mimic::run(&arguments, trials.collect()).exit();
 }
 
+/// In a case's own process, where any output is a failure, this drops what `body` prints, such as a banner.
+pub fn without_output<T>(body: impl FnOnce() -> T) -> T {
+    if std::env::var_os("ONESTREAM_TEST_CHILD").is_none() {
+        return body();
+    }
+    // SAFETY: it only moves the two descriptors, and puts them back.
+    unsafe {
+        let (null, saved) = (libc::open(c"/dev/null".as_ptr(), libc::O_WRONLY), [libc::dup(1), libc::dup(2)]);
+        let point_at = |[out, err]: [i32; 2]| {
+            (libc::fflush(std::ptr::null_mut()), libc::dup2(out, 1), libc::dup2(err, 2))
+        };
+        point_at([null, null]);
+        let result = body();
+        point_at(saved);
+        result
+    }
+}
+
 /// Panics without the hook, which would print.
 pub fn quiet_panic() {
     std::panic::resume_unwind(Box::new("on purpose"));

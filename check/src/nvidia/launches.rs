@@ -175,12 +175,10 @@ fn describe(
     Touched { accesses, loads }: Touched,
     mut unloaded: Vec<TensorMap>,
 ) {
-    // One each, since a kernel that updates a matrix in place has two equal maps of it.
-    let mut take = |loaded: &TensorMap| {
-        unloaded.iter().position(|map| map == loaded).map(|position| unloaded.swap_remove(position))
-    };
-    let maps_from_elsewhere =
-        loads.iter().filter(|load| load.as_ref().and_then(|(map, _)| take(map)).is_none()).count();
+    let loaded = || loads.iter().map(|load| load.as_ref().map(|(map, _)| map));
+    let maps_from_elsewhere = loaded().filter(|map| map.is_none_or(|map| !unloaded.contains(map))).count();
+    // cuBLAS passes spare maps of its inputs, so no map of a tensor that was loaded counts as an output.
+    unloaded.retain(|map| !loaded().flatten().any(|input| input.address == map.address));
     let wrote = accesses.iter().any(|(access, _)| *access != Access::Read);
     operation.accesses = accesses;
     if loads.is_empty() && unloaded.is_empty() {

@@ -54,9 +54,9 @@ impl TensorMap {
         is_plausible.then_some(Self { address, axes })
     }
 
-    /// All that look like maps in a kernel's argument.
+    /// All that look like maps in a kernel's argument. They are aligned within all of the launch's arguments.
     pub fn find_in(argument: &[u8]) -> impl Iterator<Item = Self> {
-        argument.windows(BYTES).step_by(64).filter_map(|window| {
+        argument.windows(BYTES).step_by(16).filter_map(|window| {
             let words = window.as_chunks().0;
             Self::decode(&std::array::from_fn(|index| u64::from_le_bytes(words[index])))
         })

@@ -312,7 +312,12 @@ def _set_current_custom_device_stream(device_type: str, device_id: int = -1, str
 
 
 def _get_device_total_memory(device_type: str, device_id: int = -1) -> int:
-    return onestream.mem_get_info(_name(_typed_place(device_type, device_id)))[1]
+    device = _name(_typed_place(device_type, device_id))
+    try:
+        return onestream.mem_get_info(device)[1]
+    except onestream.UnsupportedError:
+        # As Paddle does for a plugin that does not say.
+        return 0
 
 
 def _get_device_min_chunk_size(device_type: str) -> int:

@@ -1,95 +1,58 @@
-// c10's CUDA streams, over onestream. Code written for PyTorch's header of this name compiles unchanged.
+// c10's CUDA streams, over onestream, for code that has no libtorch. Code that includes PyTorch's tensors does not
+// need these headers: onestream sets PyTorch's own current stream.
 //
 // Everything is in inline namespaces of our own, so no symbol clashes with a real libtorch in the process.
 // One source file uses either these headers or PyTorch's.
 #pragma once
 
-#include <onestream.h>
+#include <c10/cuda/onestream_reference.h>
 
 #include <algorithm>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <ostream>
-#include <stdexcept>
+#include <deque>
+#include <map>
+#include <mutex>
 #include <tuple>
 
 typedef struct CUstream_st *cudaStream_t;
 
 namespace c10 {
-inline namespace onestream_v1 {
-
-using DeviceIndex = int8_t;
-using StreamId = int64_t;
-
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-enum class DeviceType : int8_t { CUDA = 1 };
-constexpr DeviceType kCUDA = DeviceType::CUDA;
-
-class Device {
- public:
-  Device(DeviceType, DeviceIndex index = -1) : index_(index) {}
-  DeviceType type() const { return kCUDA; }
-  DeviceIndex index() const { return index_; }
-  bool is_cuda() const { return true; }
-  bool operator==(const Device &other) const { return index_ == other.index_; }
-  bool operator!=(const Device &other) const { return index_ != other.index_; }
-
- private:
-  DeviceIndex index_;
-};
-
-}  // namespace onestream_v1
-
 namespace cuda {
-inline namespace onestream_v1 {
-namespace onestream_detail {
-
-inline void check(onestream_status status) {
-  if (status != ONESTREAM_OK) throw Error(onestream_last_error());
-}
-
-// Calls a function whose last argument is its result.
-template <class Result, class Function, class... Arguments>
-Result get(Function function, Arguments... arguments) {
-  Result result{};
-  check(function(arguments..., &result));
-  return result;
-}
-
-inline const onestream_backend *backend() {
-  static const auto *const cuda = get<const onestream_backend *>(onestream_backend_open, "cuda");
-  return cuda;
-}
-
-}  // namespace onestream_detail
+inline namespace onestream_v2 {
 
 // Unlike PyTorch's, it keeps its stream alive, and two from the pool are never the same queue.
 class CUDAStream {
  public:
-  // Takes over the reference.
-  explicit CUDAStream(onestream_stream *reference) : reference_(reference, onestream_stream_release) {}
-  const onestream_stream *onestream() const { return reference_.get(); }
+  enum Unchecked { UNCHECKED };
 
-  StreamId id() const { return static_cast<StreamId>(ask<uint64_t>(onestream_stream_id)); }
-  cudaStream_t stream() const { return static_cast<cudaStream_t>(ask<void *>(onestream_stream_raw)); }
+  // Takes over the reference.
+  explicit CUDAStream(onestream_stream *reference) : reference_(reference) {}
+  explicit CUDAStream(Stream stream) : CUDAStream(onestream_detail::adopt(stream.id(), onestream_detail::cuda_index(stream.device()))) {}
+  explicit CUDAStream(Unchecked, Stream stream) : CUDAStream(stream) {}
+  const onestream_stream *onestream() const { return reference_->stream; }
+
+  StreamId id() const { return reinterpret_cast<StreamId>(reference_->raw); }
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(reference_->raw); }
+  // Paddle's name for the same.
+  cudaStream_t raw_stream() const { return stream(); }
   operator cudaStream_t() const { return stream(); }
   DeviceType device_type() const { return kCUDA; }
+  DeviceIndex device_index() const { return reference_->device; }
   Device device() const { return Device(kCUDA, device_index()); }
-  int priority() const { return ask<int32_t>(onestream_stream_priority); }
-  bool query() const { return ask<bool>(onestream_stream_query); }
+  int priority() const { return onestream_detail::get<int32_t>(onestream_stream_priority, onestream()); }
+  bool query() const { return onestream_detail::get<bool>(onestream_stream_query, onestream()); }
+  bool is_capturing() const { return onestream_detail::get<bool>(onestream_stream_is_capturing, onestream()); }
   void synchronize() const { onestream_detail::check(onestream_stream_synchronize(onestream())); }
-  bool operator==(const CUDAStream &other) const { return id() == other.id(); }
-  bool operator!=(const CUDAStream &other) const { return id() != other.id(); }
+  bool operator==(const CUDAStream &other) const { return id() == other.id() && device_index() == other.device_index(); }
+  bool operator!=(const CUDAStream &other) const { return !(*this == other); }
 
-  DeviceIndex device_index() const {
-    const onestream_backend *backend = nullptr;
-    return static_cast<DeviceIndex>(onestream_detail::get<int32_t>(onestream_stream_device, onestream(), &backend));
+  // The result holds no reference, so the stream's handle is kept valid for good.
+  Stream unwrap() const {
+    onestream_detail::check(onestream_stream_keep(onestream()));
+    return Stream(Stream::UNSAFE, device(), id());
   }
+  operator Stream() const { return unwrap(); }
+  StreamData3 pack3() const { return unwrap().pack3(); }
+  static CUDAStream unpack3(StreamId id, DeviceIndex index, DeviceType type) { return CUDAStream(Stream::unpack3(id, index, type)); }
 
   // The least and the greatest.
   static std::tuple<int, int> priority_range(DeviceIndex device = -1) {
@@ -99,24 +62,18 @@ class CUDAStream {
   }
 
  private:
-  template <class Result, class Function>
-  Result ask(Function function) const {
-    return onestream_detail::get<Result>(function, onestream());
-  }
+  friend CUDAStream getCurrentCUDAStream(DeviceIndex);
+  struct Current {};
+  CUDAStream(Current, DeviceIndex device) : reference_(onestream_detail::Reference::current(device)) {}
 
-  std::shared_ptr<onestream_stream> reference_;
+  onestream_detail::Reference reference_;
 };
 
-namespace onestream_detail {
-template <class Function, class... Arguments>
-CUDAStream stream(Function function, Arguments... arguments) {
-  return CUDAStream(get<onestream_stream *>(function, backend(), arguments...));
+inline CUDAStream getCurrentCUDAStream(DeviceIndex device = -1) { return CUDAStream(CUDAStream::Current{}, device); }
+
+inline CUDAStream getDefaultCUDAStream(DeviceIndex device = -1) {
+  return CUDAStream(onestream_detail::get<onestream_stream *>(onestream_default_stream, onestream_detail::backend(), device));
 }
-}  // namespace onestream_detail
-
-inline CUDAStream getCurrentCUDAStream(DeviceIndex device = -1) { return onestream_detail::stream(onestream_get_current_stream, device); }
-
-inline CUDAStream getDefaultCUDAStream(DeviceIndex device = -1) { return onestream_detail::stream(onestream_default_stream, device); }
 
 inline void setCurrentCUDAStream(const CUDAStream &stream) { onestream_detail::check(onestream_set_current_stream(stream.onestream())); }
 
@@ -124,8 +81,15 @@ inline void setCurrentCUDAStream(const CUDAStream &stream) { onestream_detail::c
 inline CUDAStream getStreamFromPool(const int priority, DeviceIndex device = -1) {
   const auto range = CUDAStream::priority_range(device);
   const int clamped = std::max(std::get<1>(range), std::min(priority, std::get<0>(range)));
-  CUDAStream stream = onestream_detail::stream(onestream_stream_create, device, clamped, 0u);
+  CUDAStream stream(onestream_detail::get<onestream_stream *>(onestream_stream_create, onestream_detail::backend(), device, clamped, 0u));
   onestream_detail::check(onestream_stream_keep(stream.onestream()));
+  // Callers often keep only the raw handle. PyTorch gives one out again after 32 others, and so does this.
+  static std::mutex mutex;
+  static auto &latest = *new std::map<std::pair<DeviceIndex, int>, std::deque<CUDAStream>>;
+  std::lock_guard<std::mutex> lock(mutex);
+  auto &held = latest[{stream.device_index(), clamped}];
+  held.push_back(stream);
+  if (held.size() == 32) held.pop_front();
   return stream;
 }
 
@@ -134,23 +98,14 @@ inline CUDAStream getStreamFromPool(const bool isHighPriority = false, DeviceInd
 }
 
 inline CUDAStream getStreamFromExternal(cudaStream_t stream, DeviceIndex device) {
-  return onestream_detail::stream(onestream_stream_adopt, device, stream, nullptr, nullptr);
+  return CUDAStream(onestream_detail::adopt(reinterpret_cast<StreamId>(stream), device));
 }
 
-inline std::ostream &operator<<(std::ostream &out, const CUDAStream &stream) {
-  return out << "stream " << stream.id() << " on device cuda:" << static_cast<int>(stream.device_index());
-}
+inline std::ostream &operator<<(std::ostream &out, const CUDAStream &stream) { return out << Stream(Stream::UNSAFE, stream.device(), stream.id()); }
 
-}  // namespace onestream_v1
+}  // namespace onestream_v2
 }  // namespace cuda
 }  // namespace c10
-
-namespace at {
-using namespace c10;
-namespace cuda {
-using namespace c10::cuda;
-}
-}  // namespace at
 
 template <>
 struct std::hash<c10::cuda::CUDAStream> {

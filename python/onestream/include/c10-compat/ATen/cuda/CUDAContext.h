@@ -1,0 +1,1 @@
+../../../../../../include/c10-compat/ATen/cuda/CUDAContext.h

@@ -1,0 +1,1 @@
+../../../../../../include/c10-compat/c10/cuda/CUDAFunctions.h
