@@ -62,7 +62,9 @@ def _attach_paddle(paddle: Any) -> None:
     for backend, place in places.items():
         _native.attach_paddle(backend, place, adapter := _adapters.Paddle(paddle, place))
         if place == "gpu" and not adapter.can_adopt:
-            warnings.warn(f"onestream cannot give Paddle its streams before 3.3. {OLD_PADDLE}.", RuntimeWarning, stacklevel=2)
+            warnings.warn(
+                f"onestream cannot give Paddle its streams before 3.3. {OLD_PADDLE}.", RuntimeWarning, stacklevel=2
+            )
 
 
 class _Framework(NamedTuple):

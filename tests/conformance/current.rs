@@ -15,7 +15,8 @@ cases! {
 
     fn scope_beats_thread_beats_process_beats_default(t) {
         let [process, thread, scoped] = t.streams();
-        assert!(t.current() == t.default() && t.default().raw().is_null());
+        let is_plugin = onestream::__front::OpenBackend::open(&t.name)?.is_plugin();
+        assert!(t.current() == t.default() && (is_plugin || t.default().raw().is_null()));
         let _process = ProcessStream::set(&process)?;
         assert_eq!(set_current_stream(&thread)?, process);
         assert_eq!(scoped.scope(|| t.current())?, scoped);

@@ -21,7 +21,10 @@ cases! {
         assert!(poll_once(&mut pending).is_pending());
         double.call("double_hold", &[0]);
         block_on(pending)?;
-        onestream::get_current_stream(&t.name)?;
+        // Where null is no stream, reading device 0's has to make one there.
+        if onestream::default_stream(far)?.raw().is_null() {
+            onestream::get_current_stream(&t.name)?;
+        }
         on_thread(|| (onestream::set_current_stream(&streams[2]).unwrap(), drop((streams, buffer))));
         eventually(|| double.count("live buffers") == 0);
         context.release_unused()?;

@@ -55,7 +55,7 @@ fn query_during_a_capture_on(version: &str) -> Outcome {
     let event = unsafe { Stream::from_raw("hip:0", handle as _) }?.record_event()?;
     hip.ok("hipStreamBeginCapture", &[handle, 0]);
     event.query()?;
-    fails!(event.synchronize(), Capturing, "ROCm");
+    fails!(event.synchronize(), Capturing, "this release of the runtime");
     hip.ok("hipStreamEndCapture", &[handle, &raw mut graph as usize]);
     assert!(hip.count("ruined captures") == 0 && event.query()?);
     Ok(())

@@ -88,7 +88,7 @@ cases! {
         }
         fails!(onestream::DeviceContext::get("vendor:0")?.allocator().device_buffer(1 << 40), OutOfMemory, "no memory is left");
         fails!(onestream::DeviceContext::get("sparse:0")?.allocator().device_buffer(1), OutOfMemory, "C_ERROR");
-        fails!(onestream::mem_get_info("sparse:0"), Unsupported, "device_memory_stats");
+        fails!(onestream::DeviceContext::get("sparse:0")?.total_memory(), Unsupported, "device_memory_stats");
     }
 
     fn a_plugin_that_paddle_has_started_is_not_started_again() {

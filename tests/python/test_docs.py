@@ -29,3 +29,9 @@ def test_c_example(source, tmp_path):
         check=True,
     )
     subprocess.run([tmp_path / "example"], check=True)
+
+
+@pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
+def test_the_checkers_report_is_a_real_one():
+    report = (ROOT / "check/tests/traces/cupy_stays_on_the_default_stream.txt").read_text()
+    assert report in (ROOT / "docs/checking.md").read_text()

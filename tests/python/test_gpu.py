@@ -145,7 +145,15 @@ def test_asyncio_tasks_keep_their_torch_and_cupy_streams():
 def test_c10_idioms_print_the_same_with_our_headers_and_with_libtorch(tmp_path):
     torch = subprocess.check_output([ROOT / "scripts/libtorch-flags"], text=True).split()
     toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    ours = [*C_FLAGS, "-include", "cuda_runtime.h", f"-I{toolkit}/include", f"-L{toolkit}/lib64", "-lcudart", "-pthread"]
+    ours = [
+        *C_FLAGS,
+        "-include",
+        "cuda_runtime.h",
+        f"-I{toolkit}/include",
+        f"-L{toolkit}/lib64",
+        "-lcudart",
+        "-pthread",
+    ]
     printed = []
     for flags in torch, ours:
         subprocess.run(["c++", "-std=c++17", ROOT / "tests/c/c10_idioms.cc", *flags, "-o", tmp_path / "a"], check=True)

@@ -43,6 +43,7 @@ def test_paddle_and_onestream_agree_on_the_current_stream(imports):
         assert ours() == original != 0
         with paddle.device.stream_guard(stream):
             assert ours() == second_extension.current("example:0", True) == stream.stream_base.raw_stream
+            assert second_extension.current("example:0", False) == ours(), "it is not seen without the GIL"
             assert second_extension.round_trip("example:0", 3) == 3
         with onestream.Stream.from_external(stream):
             assert theirs() == ours() == stream.stream_base.raw_stream

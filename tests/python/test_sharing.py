@@ -114,7 +114,9 @@ def test_the_c_api_through_pkg_config(tmp_path):
 
 
 def test_c10_idioms_on_our_headers(tmp_path):
-    shell(f"c++ -std=c++17 -Wall -Werror -pthread {ROOT}/tests/c/c10_idioms.cc {' '.join(C_FLAGS)} -o {tmp_path}/idioms")
+    shell(
+        f"c++ -std=c++17 -Wall -Werror -pthread {ROOT}/tests/c/c10_idioms.cc {' '.join(C_FLAGS)} -o {tmp_path}/idioms"
+    )
     lines = subprocess.check_output([tmp_path / "idioms"], text=True).splitlines()
     values = [line.rpartition(" = ")[2] for line in lines if " = " in line]
     print(lines)
