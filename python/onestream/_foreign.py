@@ -59,10 +59,10 @@ def device_of(obj: Any) -> str | int:
 def _describe(obj: Any) -> tuple[Any, Any]:
     """A stream object's handle and device."""
     libraries = library_of(obj)
-    if "paddle" in libraries or hasattr(obj, "stream_base"):
-        # Paddle has __cuda_stream__ on every device.
-        if any(hasattr(base := getattr(obj, "stream_base", obj), name) for name in _PADDLE_HANDLES):
-            return paddle_handle(base), base.place
+    # Paddle has __cuda_stream__ on every device.
+    base = getattr(obj, "stream_base", obj)
+    if ("paddle" in libraries or base is not obj) and any(hasattr(base, name) for name in _PADDLE_HANDLES):
+        return paddle_handle(base), base.place
     if "torch" in libraries and hasattr(obj, "sycl_queue"):
         raise from_native("InvalidArgument", _NOT_INTELS)
     if "torch" in libraries and hasattr(obj, "cuda_stream"):

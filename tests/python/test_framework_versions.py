@@ -8,9 +8,12 @@ pytestmark = needs_double
 # Paddle's GPU build. Its context has only a raw pointer to the stream object that Python owns.
 PADDLE = """
 import types, weakref, onestream
+class Place:
+    __module__ = "paddle.base.libpaddle"
+    def __repr__(self): return "Place(gpu:0)"
 class Base:
     def __init__(self, handle):
-        self.cuda_stream, self.place = handle, types.SimpleNamespace(gpu_device_id=lambda: 0)
+        self.cuda_stream, self.place = handle, Place()
         if VERSION > (3, 0): self.raw_stream = handle
 class Stream:
     def __init__(self, base=None): self.stream_base = base or Base(queues.pop().raw_stream)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onestream
 import pytest
-from conftest import BUILT, EXAMPLE_PLUGIN, PREFIX, ROOT, run
+from conftest import BUILT, C_FLAGS, EXAMPLE_PLUGIN, PREFIX, ROOT, run
 
 SOURCES = ROOT / "tests/c"
 
@@ -119,9 +119,12 @@ def test_c10_idioms_on_our_headers(tmp_path):
     )
     lines = subprocess.check_output([tmp_path / "idioms"], text=True).splitlines()
     values = [line.rpartition(" = ")[2] for line in lines if " = " in line]
-    print(lines)
     assert "at::cuda::getCurrentCUDAStream().id() = 0" in lines and "handles.size() = 4" in lines
-    assert " ".join(values) == "?"
+    # As libtorch prints them, which test_gpu.py checks.
+    assert (
+        " ".join(values)
+        == "1 cuda:0 0 1 stream 0 on device cuda:0 0 4 32 1 1 2 1 0 cuda:0 1 1 1 1 1 1 0 1 0 cuda:0 1 1 1"
+    )
 
 
 def test_the_static_library_and_c10_through_cmake(tmp_path):
