@@ -35,7 +35,7 @@ class _Pools:
                 # At once, or else when PyTorch first uses the GPU, which may be inside this capture.
                 waiting = [self]
                 self._undo.callback(waiting.clear)
-                torch.cuda._lazy_call(lambda: waiting and waiting[0]._divert_torch(torch))
+                torch.cuda._lazy_call(lambda: waiting[0]._divert_torch(torch) if waiting else None)
             if cupy and hasattr(cupy.cuda, "set_allocator") and gpu_backend("cupy") == backend:
                 self._divert_cupy(cupy.cuda)
             undo = self._undo.pop_all()
