@@ -115,11 +115,9 @@ runtime_api! {
     fn end_capture(&self, stream: RawStream) -> Result<usize> {
         let (mut graph, mut executable) = (null_mut(), null_mut());
         self.on(stream.device, || call!(self.hipStreamEndCapture(stream.handle as _, &mut graph)))?;
-        self.relaxed(stream.device, || {
-            let made = call!(self.hipGraphInstantiate(&mut executable, graph, null_mut(), null_mut(), 0));
-            call!(self.hipGraphDestroy(graph)).or_warn("destroy a graph");
-            made.map(|()| executable as usize)
-        })
+        let made = self.relaxed(stream.device, || call!(self.hipGraphInstantiate(&mut executable, graph, null_mut(), null_mut(), 0)));
+        call!(self.hipGraphDestroy(graph)).or_warn("destroy a graph");
+        made.map(|()| executable as usize)
     }
 
     fn launch_graph(&self, graph: usize, stream: RawStream) -> Result<()> {
