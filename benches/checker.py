@@ -37,7 +37,12 @@ def time_steps() -> None:
 
 def finds(tool: str, case: str) -> bool:
     ran = subprocess.run([*TOOLS[tool], RACES / "racy.py", case], capture_output=True, text=True)
-    return ran.returncode == 66 or "CSAN detected a possible data race" in ran.stderr
+    found = ran.returncode == 66 or "CSAN detected a possible data race" in ran.stderr
+    if ran.returncode != 0 and not found:
+        print(f"{case} failed under {tool}:\n{ran.stderr[-600:]}", file=sys.stderr)
+    elif not found:
+        print(f"{tool} missed {case}", file=sys.stderr)
+    return found
 
 
 def main() -> None:
