@@ -258,8 +258,6 @@ def captured_matmul_output_read_too_early():
 def convolution_output_read_too_early():
     shapes = (32, 64, 56, 56), (128, 64, 3, 3)
     image, weight = (torch.ones(shape, device="cuda").half().to(memory_format=torch.channels_last) for shape in shapes)
-    # cuBLAS waits for the device as it starts, which would order the first matmul after everything.
-    torch.mm(left, right, out=product)
     torch.cuda.synchronize()
     with torch.cuda.stream(a):
         result = torch.conv2d(image, weight, padding=1)  # first

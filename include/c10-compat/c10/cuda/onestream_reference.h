@@ -9,6 +9,9 @@
 
 #include <atomic>
 
+// The libonestream of release 0.1.0 lacks it, and a read then always takes a new reference.
+#pragma weak onestream_get_current_id
+
 namespace c10 {
 inline namespace onestream_v2 {
 namespace onestream_detail {
@@ -76,8 +79,8 @@ class Reference {
 
   static Reference current(DeviceIndex device) {
     LastRead &last = LastRead::of_thread();
-    const auto id = get<uint64_t>(onestream_get_current_id, backend(), device);
-    if (last.shared && last.shared->id == id) return Reference(last.shared, last);
+    if (last.shared && onestream_get_current_id && last.shared->id == get<uint64_t>(onestream_get_current_id, backend(), device))
+      return Reference(last.shared, last);
     Reference fresh(get<onestream_stream *>(onestream_get_current_stream, backend(), device));
     if (!last.has_thread_ended) last.remember(fresh.shared_);
     return fresh;
