@@ -7,7 +7,7 @@ set(onestream_VERSION @VERSION@)
 
 add_library(onestream::onestream SHARED IMPORTED)
 set_target_properties(onestream::onestream PROPERTIES
-  IMPORTED_LOCATION "${_onestream_prefix}/lib/libonestream.so"
+  IMPORTED_LOCATION "${_onestream_prefix}/lib/libonestream.so.1"
   INTERFACE_INCLUDE_DIRECTORIES "${_onestream_prefix}/include")
 
 add_library(onestream::static STATIC IMPORTED)

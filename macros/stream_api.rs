@@ -24,32 +24,52 @@ macro_rules! stream_api {
         /// An event of this backend.
         pub type Event = $crate::typed::Event<Kind>;
 
-        /// How many devices there are. Opens the backend, or says why it cannot be opened.
+        /// How many devices there are. This opens the backend.
+        ///
+        /// # Errors
+        /// `Unavailable`, with what was looked for, if it does not open, and `Unsupported` if this system has no such
+        /// backend. Every function of the module can fail so.
         pub fn device_count() -> $crate::Result<usize> {
             $crate::Result::Ok($crate::__front::OpenBackend::of(&$provider)?.description().device_count)
         }
 
         /// The device that the driver has current on this thread.
+        ///
+        /// # Errors
+        /// The driver's.
         pub fn get_device() -> $crate::Result<$crate::Device> {
             $crate::Result::Ok($crate::typed::open_device::<Kind>(None)?.name())
         }
 
         /// Makes a device current on this thread.
+        ///
+        /// # Errors
+        /// `InvalidArgument` if there is no such device, and the driver's.
         pub fn set_device(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
             $crate::typed::open_device::<Kind>(device)?.make_current()
         }
 
         /// Makes a device current until the guard is dropped.
+        ///
+        /// # Errors
+        /// As for [`set_device`].
         pub fn enter_device(device: impl $crate::typed::DeviceArg) -> $crate::Result<$crate::Guard> {
             $crate::typed::open_device::<Kind>(device)?.enter()
         }
 
         /// Waits for every stream of a device.
+        ///
+        /// # Errors
+        /// As for [`set_device`], and `Capturing` while onestream captures on the device or the current stream is
+        /// being captured.
         pub fn synchronize(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
             $crate::typed::open_device::<Kind>(device)?.synchronize()
         }
 
         /// A device's context.
+        ///
+        /// # Errors
+        /// As for [`set_device`].
         pub fn context(
             device: impl $crate::typed::DeviceArg,
         ) -> $crate::Result<&'static $crate::DeviceContext> {
@@ -57,11 +77,17 @@ macro_rules! stream_api {
         }
 
         /// A device's own stream: the null stream on a GPU.
+        ///
+        /// # Errors
+        /// As for [`set_device`].
         pub fn default_stream(device: impl $crate::typed::DeviceArg) -> $crate::Result<Stream> {
             ::core::convert::TryFrom::try_from($crate::typed::open_device::<Kind>(device)?.default_stream()?)
         }
 
         /// A device's current stream on this thread.
+        ///
+        /// # Errors
+        /// `InvalidArgument` if there is no such device, and `Framework` if an attached one cannot be read.
         #[inline]
         pub fn get_current_stream(
             device: impl $crate::typed::DeviceArg,
@@ -71,17 +97,26 @@ macro_rules! stream_api {
 
         /// Makes `stream` current for its device on this thread, and returns what was. Inside a scope, this
         /// ends with that scope.
+        ///
+        /// # Errors
+        /// `Framework` if an attached one refuses the stream. Nothing has changed then.
         pub fn set_current_stream(stream: &Stream) -> $crate::Result<Stream> {
             ::core::convert::TryFrom::try_from($crate::set_current_stream(stream)?)
         }
 
         /// Makes `stream` current for its device on every thread that has no setting of its own, and returns
         /// the process's previous stream.
+        ///
+        /// # Errors
+        /// `Unsupported` while a framework is attached that has no process-wide stream, such as PyTorch.
         pub fn set_process_stream(stream: &Stream) -> $crate::Result<Stream> {
             ::core::convert::TryFrom::try_from($crate::set_process_stream(stream)?)
         }
 
         /// Has this thread follow the process's stream again. Inside a scope, this ends with that scope.
+        ///
+        /// # Errors
+        /// As for [`get_current_stream`].
         pub fn clear_current_stream(device: impl $crate::typed::DeviceArg) -> $crate::Result<()> {
             $crate::typed::open_device::<Kind>(device)?.clear_stream()
         }

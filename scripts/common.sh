@@ -12,6 +12,14 @@ use_venv() {
   pip install --quiet -r "${1:-scripts/requirements.txt}"
 }
 
+# Has `cargo "${build_std[@]}"` compile std from the given rust-src, for a target or a sanitizer that has none built.
+build_std=()
+use_std_from_source() {
+  __CARGO_TESTS_ONLY_SRC_ROOT=$(realpath "$1")
+  export __CARGO_TESTS_ONLY_SRC_ROOT RUSTC_BOOTSTRAP=1
+  build_std=(-Zbuild-std)
+}
+
 build_doubles() { flock tests/doubles make -s -j2 -C tests/doubles; }
 
 # The tools of CI, with libclang and the vendors' headers under $site.
@@ -26,6 +34,15 @@ use_checker_toolkit() {
   use_venv
   toolkit=$root/target/checker/nvidia/cu13
   [ -x "$toolkit/bin/ptxas" ] || pip install --quiet --no-deps --target target/checker -r scripts/requirements-checker.txt
+}
+
+# Follows the extension tutorial in the new folder $1, with the committed tree as the repository.
+follow_tutorial() {
+  use_venv
+  local nvcc=$root/target/nvcc/nvidia/cu13/bin
+  [ -x "$nvcc/nvcc" ] || pip install --quiet --no-deps --target target/nvcc -r scripts/requirements-tutorial.txt
+  ONESTREAM=file://$root PATH=$nvcc:$PATH CARGO_TARGET_DIR=$root/target/installs MATURIN_PEP517_ARGS="--profile dev" \
+    python scripts/follow_tutorial.py "$1"
 }
 
 # What cuda-async needs to build. Our own build.rs must do without it.

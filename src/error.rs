@@ -67,6 +67,13 @@ impl ErrorKind {
 }
 
 /// A failure, with its kind, the backend and operation that met it, and the vendor's status.
+///
+/// ```
+/// let error = onestream::Stream::new("cpu:99").unwrap_err();
+/// assert_eq!((error.kind(), error.backend()), (onestream::ErrorKind::InvalidArgument, Some("cpu")));
+/// assert!(error.to_string().contains("use an index below"));
+/// # Ok::<(), onestream::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -170,6 +177,7 @@ impl Error {
 
 /// Runs `body`, and turns a panic into an error so that it never unwinds into foreign code.
 #[inline]
+#[doc(hidden)]
 pub fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(body))
         .unwrap_or_else(|payload| Err(Error::from_panic(ErrorKind::Internal, "a call", payload)))
@@ -201,6 +209,7 @@ impl std::error::Error for Error {
 }
 
 /// For a call that another copy or an older driver may lack, and that can be done without.
+#[doc(hidden)]
 pub trait OrUnsupported<T> {
     /// Gives `fallback` in place of an `Unsupported` error.
     fn unless_unsupported(self, fallback: T) -> Result<T>;

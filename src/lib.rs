@@ -1,8 +1,6 @@
 #![doc = include_str!("../docs/rust.md")]
 #![deny(unsafe_code)]
-
-#[cfg(not(target_os = "linux"))]
-compile_error!("onestream supports Linux only");
+#![warn(clippy::missing_errors_doc)]
 
 #[cfg(any(feature = "hip", feature = "xpu"))]
 #[macro_use]
@@ -17,6 +15,9 @@ mod c_table;
 #[macro_use]
 #[path = "../macros/seam.rs"]
 mod seam;
+#[macro_use]
+#[path = "../macros/vendor_call.rs"]
+mod vendor_call;
 
 // Imports point one way, from the top of this list down. tests/layers.rs checks that.
 mod api;
@@ -36,22 +37,6 @@ mod error;
 
 pub use api::modules::*;
 
-// `native` is the one name whose meaning depends on the feature set, so it is for applications. A library
-// names a backend's module, or uses the root types.
-cfg_if::cfg_if! {
-    if #[cfg(feature = "custom-device")] {
-        pub use custom as native;
-    } else if #[cfg(feature = "cuda")] {
-        pub use cuda as native;
-    } else if #[cfg(feature = "hip")] {
-        pub use hip as native;
-    } else if #[cfg(feature = "xpu")] {
-        pub use xpu as native;
-    } else {
-        pub use cpu as native;
-    }
-}
-
 pub use api::builder::{Priority, StreamBuilder};
 pub use api::capture::Graph;
 pub use api::context::DeviceContext;
@@ -67,7 +52,7 @@ pub use api::root::{
 };
 pub use api::scope::Guard;
 pub use api::stream::{Stream, StreamId};
-pub use api::task::{FutureExt, OnStream};
+pub use api::task::{FutureExt, OnStream, TryOnStream};
 pub use api::{frameworks, memory, typed};
 pub use backend::Capabilities;
 pub use backend::names::{Device, ToDevice};
@@ -90,6 +75,8 @@ pub mod guide {
     pub mod async_and_capture {}
     #[doc = include_str!("../docs/frameworks.md")]
     pub mod frameworks {}
+    #[doc = include_str!("../docs/getting-started.md")]
+    pub mod getting_started {}
 }
 
 #[cfg(doctest)]
@@ -113,7 +100,7 @@ pub mod __front {
     pub use crate::link::{Framework, Label, Left, Owner, Traits};
     pub use crate::os::exceptions::catching;
     pub use crate::os::fork::generation as fork_generation;
-    pub use crate::os::libraries::function_of_loaded;
+    pub use crate::os::libraries::{function_of_loaded, path_from_bytes};
 
     /// The conformance suite of release 0.1.0 opens its backends by this name.
     pub fn open(name: &str) -> crate::Result<OpenBackend> {

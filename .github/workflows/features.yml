@@ -24,6 +24,15 @@ jobs:
         env:
           FEATURES: ${{ matrix.cuda }}${{ matrix.hip }}${{ matrix.xpu }}${{ matrix.custom }}
 
+  systems:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup target add aarch64-apple-darwin x86_64-pc-windows-msvc x86_64-pc-windows-gnu
+      - run: scripts/check-systems
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends wine wine64 gcc-mingw-w64-x86-64
+      - run: scripts/check-wine
+
   fronts:
     runs-on: ubuntu-latest
     steps:

@@ -1,6 +1,7 @@
 //! The benchmarks that need no vendor's library.
 
 use std::hint::black_box;
+use std::rc::Rc;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -30,30 +31,44 @@ pub fn cpu_jobs() {
     );
 }
 
+/// A read's shape, on memory that no other thread touches: a thread-local, two checks, and a count up and down.
+#[inline(always)]
+fn read_nothing_shared() -> usize {
+    thread_local!(static OWN: Rc<(usize, usize)> = Rc::new((0, 1)));
+    OWN.with(|own| {
+        let counted = black_box(own).clone();
+        assert!(black_box(&counted).0 == black_box(0) && counted.1 != 0);
+        counted.1
+    })
+}
+
 /// By each thread's own clock, so that a thread which waits for a core is not charged for it.
-pub fn reads_on_many_threads() {
-    const READS: usize = 5_000_000;
-    let time_reads = |threads| {
-        let start = Barrier::new(threads);
-        let reader = || {
-            start.wait();
-            let before = processor_time(libc::CLOCK_THREAD_CPUTIME_ID);
-            (0..READS)
-                .for_each(|_| _ = black_box(native::get_current_stream(black_box(Some(0))).unwrap().raw()));
-            (processor_time(libc::CLOCK_THREAD_CPUTIME_ID) - before) * 1e9 / READS as f64
-        };
-        std::thread::scope(|scope| {
-            median(
-                Vec::from_iter((0..threads).map(|_| scope.spawn(reader)))
-                    .into_iter()
-                    .map(|reader| reader.join().unwrap())
-                    .collect(),
-            )
-        })
+fn time_on_threads(threads: usize, operation: impl Fn() -> usize + Sync) -> f64 {
+    const COUNT: usize = 5_000_000;
+    let start = Barrier::new(threads);
+    let time = || {
+        start.wait();
+        let before = processor_time(libc::CLOCK_THREAD_CPUTIME_ID);
+        (0..COUNT).for_each(|_| _ = black_box(operation()));
+        (processor_time(libc::CLOCK_THREAD_CPUTIME_ID) - before) * 1e9 / COUNT as f64
     };
-    let (one, many): (Vec<_>, Vec<_>) = (0..11).map(|_| (time_reads(1), time_reads(16))).unzip();
-    report("current stream, 16 threads", "onestream", median(many));
-    report("current stream, 16 threads", "one thread", median(one));
-    // Where two threads share a core, this tells that apart from contention.
-    report("current stream, 8 threads", "onestream", median((0..11).map(|_| time_reads(8)).collect()));
+    std::thread::scope(|scope| {
+        let running = Vec::from_iter((0..threads).map(|_| scope.spawn(time)));
+        median(running.into_iter().map(|thread| thread.join().unwrap()).collect())
+    })
+}
+
+/// Threads that share a core slow each other whatever they do, which the loop that shares nothing shows.
+pub fn reads_on_many_threads() {
+    let read = || native::get_current_stream(black_box(Some(0))).unwrap().raw() as usize;
+    let rounds = Vec::from_iter((0..11).map(|_| {
+        [1, 16].map(|threads| [time_on_threads(threads, read), time_on_threads(threads, read_nothing_shared)])
+    }));
+    for (row, operation) in
+        ["current stream, one thread", "current stream, 16 threads"].into_iter().enumerate()
+    {
+        for (column, name) in ["onestream", "a loop that shares nothing"].into_iter().enumerate() {
+            report(operation, name, median(rounds.iter().map(|round| round[row][column]).collect()));
+        }
+    }
 }

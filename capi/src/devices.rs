@@ -1,10 +1,9 @@
 //! Backends and devices.
 #![allow(unsafe_code)]
 
-use std::ffi::{OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_char;
 
-use onestream::__front::{OpenBackend, OpenDevice};
+use onestream::__front::{OpenBackend, OpenDevice, path_from_bytes};
 use onestream::{Device, Result};
 
 use crate::status::{Out, c_text, export, invalid, not_null, put};
@@ -43,7 +42,7 @@ export! {
         not_null!(backend);
         // SAFETY: the header asks for a C string.
         let path = unsafe { c_text(path, "path") }?;
-        put(backend, OpenBackend::load_plugin(OsStr::from_bytes(path.to_bytes()).as_ref())?)
+        put(backend, OpenBackend::load_plugin(&path_from_bytes(path.to_bytes()))?)
     }
 
     fn onestream_device_count(backend: Backend, count: Out<i32>) {

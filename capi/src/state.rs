@@ -1,9 +1,16 @@
-//! The two symbols by which copies of onestream find this library's table.
+//! This library's version, and the two symbols by which copies of onestream find its table.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
 
 use onestream::__front::{contain, table, table_in_use};
+
+#[unsafe(no_mangle)]
+pub extern "C" fn onestream_version() -> u32 {
+    let parts =
+        [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
+    parts.iter().fold(0, |number, part| number * 1000 + part.parse().unwrap_or(0))
+}
 
 #[unsafe(no_mangle)]
 pub extern "C" fn onestream_table() -> *const c_void {

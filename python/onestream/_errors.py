@@ -31,6 +31,10 @@ class DriverError(Error, RuntimeError):
     """A vendor's driver reported a failure."""
 
 
+class OutOfMemoryError(DriverError, MemoryError):
+    """The device or the host has too little memory."""
+
+
 class PluginError(Error, OSError):
     """A device plugin returned a failing status."""
 
@@ -52,7 +56,7 @@ _CLASSES: dict[str, type[Error]] = {
     "Unavailable": UnavailableError,
     "Unsupported": UnsupportedError,
     "Driver": DriverError,
-    "OutOfMemory": DriverError,
+    "OutOfMemory": OutOfMemoryError,
     "Plugin": PluginError,
     "Capturing": CaptureError,
 }

@@ -16,7 +16,7 @@ use pyo3::types::PyCapsule;
 
 use crate::calls::{call_python, discard};
 use crate::errors::{Raise, fail};
-use crate::held::WithGil;
+use crate::held::Shared;
 use crate::stream::Stream;
 use crate::{follower, sharing};
 
@@ -55,7 +55,7 @@ static TABLES: OnceLock<Tables> = OnceLock::new();
 /// The test starts CUDA, so it can be left until CuPy has done that itself.
 static IS_UNTESTED: AtomicBool = AtomicBool::new(false);
 /// The object that was last made for a stream.
-static LAST_OBJECT: WithGil<Cell<Option<ObjectById>>> = WithGil::new(Cell::new(None));
+static LAST_OBJECT: Shared<Option<ObjectById>> = Shared::new(None);
 
 thread_local! {
     /// During the test: the stream that the slots answer with. The setter replaces it.
@@ -66,7 +66,12 @@ thread_local! {
 /// Call it when the current stream changes, so that the cache keeps no stream alive.
 #[inline]
 pub fn forget_last_object(py: Python<'_>) {
-    if let Some((_, object)) = LAST_OBJECT.get(py).take() {
+    remember(py, None);
+}
+
+#[inline]
+fn remember(py: Python<'_>, latest: Option<ObjectById>) {
+    if let Some((_, object)) = LAST_OBJECT.replace(py, latest) {
         discard(object.into_bound(py));
     }
 }
@@ -176,15 +181,14 @@ unsafe extern "C" fn get_object(this: *mut PyObject, argument: *const DeviceArgu
 }
 
 fn object_for<'py>(py: Python<'py>, current: &Current) -> PyResult<Bound<'py, PyAny>> {
-    let object = match LAST_OBJECT.get(py).take().map(|(id, object)| (id, object.into_bound(py))) {
+    let object = match LAST_OBJECT.replace(py, None).map(|(id, object)| (id, object.into_bound(py))) {
         Some((id, object)) if id == current.id().get() => object,
         stale => {
             stale.into_iter().for_each(|(_, object)| discard(object));
             call_python(py, "_foreign", "to_cupy", (Stream(current.to_stream()),))?
         }
     };
-    forget_last_object(py);
-    LAST_OBJECT.get(py).set(Some((current.id().get(), object.clone().unbind())));
+    remember(py, Some((current.id().get(), object.clone().unbind())));
     Ok(object)
 }
 

@@ -1,22 +1,20 @@
 //! Reading and setting the current stream.
 
-use std::cell::Cell;
-
 use pyo3::prelude::*;
 
 use crate::devices::{self, Argument};
 use crate::errors::Raise;
-use crate::held::WithGil;
+use crate::held::Shared;
 use crate::interrupts;
 use crate::stream::{Stream, any_stream};
 
 /// The object that `current_stream` last returned, since making one costs more than the read.
-static LAST_READ: WithGil<Cell<Option<Py<Stream>>>> = WithGil::new(Cell::new(None));
+static LAST_READ: Shared<Option<Py<Stream>>> = Shared::new(None);
 
 /// Call it when the current stream changes, so that the cache keeps no stream alive.
 #[inline]
 pub fn forget_last_read(py: Python<'_>) {
-    drop(LAST_READ.get(py).take().map(|last| last.into_bound(py)));
+    drop(LAST_READ.replace(py, None).map(|last| last.into_bound(py)));
     crate::cupy_slots::forget_last_object(py);
 }
 
@@ -26,11 +24,11 @@ pub fn forget_last_read(py: Python<'_>) {
 pub fn current_stream(py: Python<'_>, device: Argument) -> PyResult<Py<Stream>> {
     let (backend, index) = devices::parse(py, device)?;
     let current = backend.current_stream(index).raise()?;
-    let object = match LAST_READ.get(py).take().filter(|last| current == last.get().0) {
+    let object = match LAST_READ.replace(py, None).filter(|last| current == last.get().0) {
         Some(last) => last,
         None => Py::new(py, Stream(current.to_stream()))?,
     };
-    LAST_READ.get(py).replace(Some(object.clone_ref(py)));
+    LAST_READ.replace(py, Some(object.clone_ref(py)));
     Ok(object)
 }
 

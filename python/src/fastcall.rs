@@ -87,5 +87,11 @@ pub fn function<T: Callee>(py: Python<'_>, callee: T) -> PyResult<Py<PyAny>> {
 #[inline]
 pub fn is_unshared(object: &Bound<'_, PyAny>) -> bool {
     // SAFETY: the object is live.
-    unsafe { ffi::Py_REFCNT(object.as_ptr()) == 1 }
+    unsafe {
+        // Without the GIL the count is in two parts, which cannot be read together.
+        #[cfg(Py_GIL_DISABLED)]
+        return ffi::PyUnstable_Object_IsUniquelyReferenced(object.as_ptr()) != 0;
+        #[cfg(not(Py_GIL_DISABLED))]
+        return ffi::Py_REFCNT(object.as_ptr()) == 1;
+    }
 }

@@ -70,19 +70,36 @@ pub fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
-/// State that the GIL protects. Call no Python code while a borrow of it lasts.
-pub struct WithGil<T>(T);
+/// State that all of Python's threads share. The GIL protects it, or on free-threaded Python a lock of its own.
+pub struct Shared<T>(Protected<T>);
 
-// SAFETY: it is reached only with the GIL, which the module declares that it needs.
-unsafe impl<T: Send> Sync for WithGil<T> {}
+#[cfg(not(Py_GIL_DISABLED))]
+type Protected<T> = std::cell::RefCell<T>;
+/// A fork never finds it locked: Python first stops each thread at a point where it could run Python code.
+#[cfg(Py_GIL_DISABLED)]
+type Protected<T> = Mutex<T>;
 
-impl<T> WithGil<T> {
+// SAFETY: it is reached only by a thread that is attached to Python, which in this build holds the GIL.
+#[cfg(not(Py_GIL_DISABLED))]
+unsafe impl<T: Send> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
     pub const fn new(value: T) -> Self {
-        Self(value)
+        Self(Protected::new(value))
+    }
+
+    /// `body` must neither call Python code nor drop an object, which can run some.
+    #[inline]
+    pub fn with<R>(&self, _: Python<'_>, body: impl FnOnce(&mut T) -> R) -> R {
+        #[cfg(not(Py_GIL_DISABLED))]
+        let mut value = self.0.borrow_mut();
+        #[cfg(Py_GIL_DISABLED)]
+        let mut value = lock(&self.0);
+        body(&mut value)
     }
 
     #[inline]
-    pub fn get<'py>(&'py self, _: Python<'py>) -> &'py T {
-        &self.0
+    pub fn replace(&self, py: Python<'_>, value: T) -> T {
+        self.with(py, |own| std::mem::replace(own, value))
     }
 }

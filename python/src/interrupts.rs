@@ -3,19 +3,20 @@
 //! A signal's exception can come out of any Python code that we call. The call is then made again, and the
 //! exception is *deferred*: it is raised once the change is complete.
 
-use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
-use crate::held::WithGil;
+use crate::held::Shared;
 use crate::main_thread;
 
 /// Code that is interrupted this often raises the exception itself.
 const ATTEMPTS: usize = 8;
 
-static DEFERRED: WithGil<Cell<Option<PyErr>>> = WithGil::new(Cell::new(None));
-static IS_DEFERRED: WithGil<Cell<bool>> = WithGil::new(Cell::new(false));
+static DEFERRED: Shared<Option<PyErr>> = Shared::new(None);
+/// Only the main thread changes it, or acts on it.
+static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
 
 /// Runs `attempt`, again if KeyboardInterrupt or SystemExit comes out of it.
 #[inline]
@@ -33,8 +34,8 @@ fn try_again<T>(py: Python<'_>, first: PyErr, attempt: &dyn Fn() -> PyResult<T>)
     let Some(outcome) = attempts.find(|outcome| !outcome.as_ref().is_err_and(is_interrupt)) else {
         return Err(first);
     };
-    DEFERRED.get(py).set(Some(first));
-    IS_DEFERRED.get(py).set(true);
+    DEFERRED.replace(py, Some(first));
+    IS_DEFERRED.store(true, Relaxed);
     // The caller may be native code that never asks. If this strikes in a later step, it is deferred again.
     main_thread::soon(raise_deferred);
     outcome
@@ -42,11 +43,11 @@ fn try_again<T>(py: Python<'_>, first: PyErr, attempt: &dyn Fn() -> PyResult<T>)
 
 #[inline]
 pub fn raise_deferred(py: Python<'_>) -> PyResult<()> {
-    if IS_DEFERRED.get(py).get() && main_thread::is_current() { take_deferred(py) } else { Ok(()) }
+    if IS_DEFERRED.load(Relaxed) && main_thread::is_current() { take_deferred(py) } else { Ok(()) }
 }
 
 #[cold]
 fn take_deferred(py: Python<'_>) -> PyResult<()> {
-    IS_DEFERRED.get(py).set(false);
-    DEFERRED.get(py).take().map_or(Ok(()), Err)
+    IS_DEFERRED.store(false, Relaxed);
+    DEFERRED.replace(py, None).map_or(Ok(()), Err)
 }

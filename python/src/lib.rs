@@ -34,7 +34,7 @@ use onestream_capi as _;
 use pyo3::prelude::*;
 
 /// The native half of onestream.
-#[pymodule(gil_used = true)]
+#[pymodule(gil_used = false)]
 mod _native {
     use pyo3::prelude::*;
     use pyo3::types::PyCapsule;

@@ -1,17 +1,16 @@
 //! Which task is running on this thread: one of asyncio or trio, or a greenlet.
 
-use std::cell::RefCell;
 use std::sync::OnceLock;
 
 use pyo3::prelude::*;
 
 use crate::calls::call;
-use crate::held::WithGil;
+use crate::held::Shared;
 
 /// asyncio's `_get_running_loop` and `current_task`, once asyncio is imported.
 static ASYNCIO: OnceLock<[Py<PyAny>; 2]> = OnceLock::new();
 /// For each other scheduler that is imported, a function that gives its running task or None.
-static OTHERS: WithGil<RefCell<Vec<Py<PyAny>>>> = WithGil::new(RefCell::new(Vec::new()));
+static OTHERS: Shared<Vec<Py<PyAny>>> = Shared::new(Vec::new());
 
 #[derive(Clone, Copy)]
 pub struct Task {
@@ -28,9 +27,7 @@ pub fn watch_asyncio(running_loop: Py<PyAny>, current_task: Py<PyAny>) {
 /// Adds a scheduler. One that is added `first` is asked before the others.
 #[pyfunction]
 pub fn watch_scheduler(py: Python<'_>, current_task: Py<PyAny>, first: bool) {
-    let mut others = OTHERS.get(py).borrow_mut();
-    let position = if first { 0 } else { others.len() };
-    others.insert(position, current_task);
+    OTHERS.with(py, |others| others.insert(if first { 0 } else { others.len() }, current_task));
 }
 
 #[inline]
@@ -44,7 +41,8 @@ pub fn current(py: Python<'_>) -> PyResult<Option<Task>> {
     {
         return ask(current_task, true);
     }
-    let other =
-        |index: usize| OTHERS.get(py).borrow().get(index).map(|current_task| current_task.clone_ref(py));
+    let other = |index: usize| {
+        OTHERS.with(py, |others| others.get(index).map(|current_task| current_task.clone_ref(py)))
+    };
     (0..).map_while(other).find_map(|current_task| ask(&current_task, false).transpose()).transpose()
 }

@@ -5,8 +5,6 @@
 //! that follows on that thread leaves its scope's token with it. Calls that are made by hand have no such
 //! pair, and end the thread's innermost scope of the same object.
 
-use std::cell::RefCell;
-
 use onestream::__front::{self as front, Label, Left};
 use pyo3::exceptions::{PyGeneratorExit, PyTypeError};
 use pyo3::intern;
@@ -16,7 +14,7 @@ use slab::Slab;
 use crate::calls::{call, call_python};
 use crate::devices::{self, Argument};
 use crate::errors::Raise;
-use crate::held::{Held, WithGil};
+use crate::held::{Held, Shared};
 use crate::stream::Stream;
 use crate::tasks::{self, Task};
 use crate::{current, fastcall, frames, interrupts, main_thread};
@@ -56,17 +54,17 @@ struct Blocks {
     spares: Vec<(Py<PyAny>, usize)>,
 }
 
-static BLOCKS: WithGil<RefCell<Blocks>> = WithGil::new(RefCell::new(Blocks {
+static BLOCKS: Shared<Blocks> = Shared::new(Blocks {
     all: Slab::new(),
     unpaired: Vec::new(),
     latest: 0,
     open_by_hand: 0,
     spares: Vec::new(),
-}));
+});
 
 #[inline]
 fn blocks<T>(py: Python<'_>, body: impl FnOnce(&mut Blocks) -> T) -> T {
-    body(&mut BLOCKS.get(py).borrow_mut())
+    BLOCKS.with(py, body)
 }
 
 #[inline]

@@ -1,6 +1,6 @@
 //! Python functions as the work of a cpu stream.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::{Arc, Mutex, Weak};
 
 use onestream::{Device, Error, ErrorKind, Event, Stream};
@@ -15,7 +15,7 @@ use crate::{failures, waits};
 /// A stream that has Python work in it. Each piece of that work shares this.
 struct Busy(Stream);
 
-/// By stream id. It is locked only with the GIL, so that a fork never finds it locked.
+/// By stream id. It is locked only by a thread that is attached to Python, so that a fork never finds it locked.
 static BUSY: Mutex<BTreeMap<u64, Weak<Busy>>> = Mutex::new(BTreeMap::new());
 
 impl Busy {
@@ -35,7 +35,12 @@ impl Busy {
             outcome.map_err(|raised| failures::carry(py, ErrorKind::WorkFailed, raised, Some(&self.0)));
         drop(function);
         if let Some(Self(stream)) = Arc::into_inner(self) {
-            lock(&BUSY).remove(&stream.id().get());
+            // Without the GIL, another thread may have listed new work for the stream by now.
+            if let Entry::Occupied(listed) = lock(&BUSY).entry(stream.id().get())
+                && listed.get().strong_count() == 0
+            {
+                listed.remove();
+            }
             failures::release_with(&stream);
         }
         outcome

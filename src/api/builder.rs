@@ -5,11 +5,17 @@ use std::marker::PhantomData;
 use super::devices::OpenDevice;
 use super::partition::Partition;
 use super::stream::Stream;
-use crate::backend::names::Device;
+use crate::backend::names::{Device, ToDevice};
 use crate::error::{Error, Result};
 use crate::link;
 
 /// How urgent a stream's work is. As a number, lower runs first and 0 is normal.
+///
+/// ```
+/// let urgent = onestream::Stream::builder("cpu").priority(onestream::Priority::HIGH).build()?;
+/// assert!(urgent.priority() < 0);
+/// # Ok::<(), onestream::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Priority(Level);
 
@@ -61,6 +67,15 @@ impl From<i32> for Priority {
 }
 
 /// Gathers the options of a new stream of type `S`.
+///
+/// ```
+/// use onestream::{Priority, Stream, cpu};
+///
+/// let typed = cpu::Stream::builder().device(0).priority(Priority::HIGH).name("decode").build()?;
+/// let any = Stream::builder(None).device("cpu:0").priority(Priority::HIGH).name("prefill").build()?;
+/// assert_eq!((typed.priority(), typed.device()), (any.priority(), any.device()));
+/// # Ok::<(), onestream::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct StreamBuilder<S = Stream> {
@@ -108,6 +123,9 @@ impl<S> StreamBuilder<S> {
             return Err(Error::invalid("a stream's name has from 1 to 256 bytes, and no control character"));
         }
         let stream = match self.partition {
+            Some(partition) if partition.device() != device.name() => {
+                Err(partition.device().is_not(device.name(), "new_stream"))
+            }
             Some(partition) => partition.new_stream(self.priority),
             None => device.new_stream(self.priority, self.blocking),
         }?;
@@ -115,15 +133,27 @@ impl<S> StreamBuilder<S> {
     }
 }
 
+impl<S> Default for StreamBuilder<S> {
+    /// A non-blocking stream of normal priority, on the current device.
+    fn default() -> Self {
+        Self::new(None)
+    }
+}
+
 impl StreamBuilder {
+    /// Sets the device, in place of the one that the builder was started with.
+    pub fn device(self, device: impl ToDevice) -> Self {
+        Self { device: Some(device.to_device()), ..self }
+    }
+
     /// Makes the stream.
     ///
     /// # Errors
-    /// As for [`Stream::new`]; `InvalidArgument` for a priority outside the device's range, and for a name
-    /// that is empty, has over 256 bytes or has a control character; `Unsupported` for a blocking stream where
-    /// the backend has none.
+    /// As for [`Stream::new`]; `InvalidArgument` for a priority outside the device's range, for another
+    /// device than its partition's, and for a name that is empty, has over 256 bytes or has a control character;
+    /// `Unsupported` for a blocking stream where the backend has none.
     pub fn build(self) -> Result<Stream> {
-        let device = self.device.clone().unwrap_or_else(|| Err(Error::invalid("name a device")))?;
+        let device = self.device.clone().unwrap_or_else(|| None.to_device())?;
         self.build_on(OpenDevice::open(device)?)
     }
 }

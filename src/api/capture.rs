@@ -8,6 +8,7 @@ use crate::link::{self, Object, kinds};
 /// A capture in progress. Dropping it ends the capture and throws the graph away.
 pub struct Recording(Object<kinds::Recording>, Device);
 
+#[doc(hidden)]
 impl Recording {
     /// Starts to capture `stream`.
     pub fn begin(stream: &Stream) -> Result<Self> {
@@ -27,6 +28,8 @@ impl Stream {
     /// The capture begins once other threads' calls on this stream, and their waits for the whole device, have
     /// returned. The [guide](crate::guide::async_and_capture) has an example and the rules.
     ///
+    #[doc = vendor_call!("STREAM", "graph_management", "cuStreamBeginCapture", "hipStreamBeginCapture")]
+    ///
     /// # Errors
     /// That of `body`; `Unsupported` where the backend cannot capture; `InvalidArgument` for the default stream;
     /// `Capturing` if the stream is captured already, or if a side stream was not joined.
@@ -41,10 +44,23 @@ impl Stream {
 }
 
 /// Captured work, from [`Stream::capture`]. It keeps the [buffers](crate::memory) that it uses alive.
+///
+/// ```
+/// fn clear_thrice(device: &str) -> onestream::Result<()> {
+///     let stream = onestream::Stream::new(device)?;
+///     let mut buffer = onestream::DeviceContext::get(device)?.allocator().device_buffer(64)?;
+///     let graph = stream.capture(|| stream.fill(&mut buffer, 0))?;
+///     (0..3).try_for_each(|_| graph.launch(&stream))
+/// }
+/// assert_eq!(clear_thrice("cpu").unwrap_err().kind(), onestream::ErrorKind::Unsupported);
+/// # Ok::<(), onestream::Error>(())
+/// ```
 pub struct Graph(Object<kinds::Graph>, Device);
 
 impl Graph {
     /// Runs the work in `stream`, which may be any stream of the graph's device.
+    ///
+    #[doc = vendor_call!(graph, "cuGraphLaunch", "hipGraphLaunch")]
     ///
     /// # Errors
     /// `InvalidArgument` for a stream of another device, `Capturing` for one that is captured, and

@@ -13,6 +13,13 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::link;
 
 /// A device's stream, name, memory figures and allocator. It holds no stream of its own.
+///
+/// ```
+/// let context = onestream::DeviceContext::get("cpu:0")?;
+/// println!("{} has {} bytes free", context.name(), context.free_memory()?);
+/// assert_eq!(context.stream()?, onestream::get_current_stream("cpu:0")?);
+/// # Ok::<(), onestream::Error>(())
+/// ```
 pub struct DeviceContext {
     device: OpenDevice,
     name: String,
@@ -44,6 +51,9 @@ impl DeviceContext {
     }
 
     /// The device's current stream on this thread: the same answer as `get_current_stream`.
+    ///
+    /// # Errors
+    /// As for [`get_current_stream`](crate::get_current_stream).
     pub fn stream(&self) -> Result<Current> {
         self.device.current_stream()
     }
@@ -66,11 +76,19 @@ impl DeviceContext {
     }
 
     /// The device's memory, in bytes.
+    ///
+    /// # Errors
+    /// The driver's, and `Unsupported` for a plugin that does not tell.
     pub fn total_memory(&self) -> Result<usize> {
         Ok(self.device.memory_info()?.total)
     }
 
     /// The device's unallocated memory, in bytes.
+    ///
+    #[doc = vendor_call!(memory, "cuMemGetInfo", "hipMemGetInfo")]
+    ///
+    /// # Errors
+    /// As for [`total_memory`](Self::total_memory).
     pub fn free_memory(&self) -> Result<usize> {
         Ok(self.device.memory_info()?.free)
     }
@@ -81,6 +99,9 @@ impl DeviceContext {
     }
 
     /// The priorities that the device's streams can have.
+    ///
+    /// # Errors
+    /// Only the driver's.
     pub fn priority_range(&self) -> Result<PriorityRange> {
         self.device.priority_range()
     }
@@ -96,12 +117,18 @@ impl DeviceContext {
     }
 
     /// Waits for every stream of the device.
+    ///
+    /// # Errors
+    /// As for [`synchronize`](crate::synchronize).
     pub fn synchronize(&self) -> Result<()> {
         self.device.synchronize()
     }
 
     /// Gives the driver back the dropped streams, events and buffers that are kept for reuse. Those with
     /// pending work follow when it is done. Freeing memory may wait for the device.
+    ///
+    /// # Errors
+    /// The driver's, and `Forked` in a forked child whose parent had opened the backend.
     pub fn release_unused(&self) -> Result<()> {
         link::release_unused(self.device.handle())
     }

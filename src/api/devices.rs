@@ -25,6 +25,7 @@ pub struct OpenBackend(pub(super) &'static directory::Backend);
 #[derive(Clone, Copy)]
 pub struct OpenDevice(pub(super) &'static directory::Device);
 
+#[doc(hidden)]
 impl OpenBackend {
     /// Opens the backend or plugin type called `name`.
     pub fn open(name: &str) -> Result<Self> {
@@ -147,6 +148,7 @@ pub(super) fn plugin_errors() -> Result<Vec<Error>> {
     (0..).map_while(|index| link::plugin_error(index).transpose()).collect()
 }
 
+#[doc(hidden)]
 impl OpenDevice {
     /// Opens the backend and checks the index.
     #[inline]

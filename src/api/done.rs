@@ -41,11 +41,13 @@ impl Done {
 
 /// Says whether the work is done, and otherwise has `waker` woken when it is. Unlike a poll, this never spins,
 /// wakes one stream's futures in order, and leaves failed host work for the stream to report.
+#[doc(hidden)]
 pub fn observe(done: &mut Done, waker: &Waker) -> Result<bool> {
     link::observe_wait(done.wait()?.as_mut(), Cow::Borrowed(waker))
 }
 
 /// The error that the future was made with, if it was.
+#[doc(hidden)]
 pub fn check_started(done: &mut Done) -> Result<()> {
     done.wait().map(drop)
 }

@@ -57,6 +57,8 @@ impl Event {
 
     /// Marks the stream's work so far. Every wait that began earlier keeps the record that it began with.
     ///
+    #[doc = vendor_call!(event, "cuEventRecord", "hipEventRecord")]
+    ///
     /// # Errors
     /// `Unsupported` for a flag that the backend lacks, and `InvalidArgument` for a stream of another device or
     /// context than that of the first record.
@@ -67,6 +69,8 @@ impl Event {
 
     /// Whether the work before its latest record is done.
     ///
+    #[doc = vendor_call!(event, "cuEventQuery", "hipEventQuery")]
+    ///
     /// # Errors
     /// `Capturing` if that record went into a graph. On cpu, `WorkFailed` if work before it failed.
     pub fn query(&self) -> Result<bool> {
@@ -74,6 +78,8 @@ impl Event {
     }
 
     /// Waits for the work before its latest record.
+    ///
+    #[doc = vendor_call!(event, "cuEventSynchronize", "hipEventSynchronize")]
     ///
     /// # Errors
     /// As for [`query`](Self::query).
@@ -104,6 +110,8 @@ impl Event {
     }
 
     /// As [`elapsed`](Self::elapsed), in milliseconds, and negative if `end` came first.
+    ///
+    #[doc = vendor_call!(event, "cuEventElapsedTime", "hipEventElapsedTime")]
     ///
     /// # Errors
     /// `InvalidArgument` unless both keep time on one device, and `InvalidState` unless both are complete.
@@ -152,6 +160,7 @@ impl Event {
 ///
 /// # Safety
 /// `handle` must be an event of the device's backend that outlives the result and every wait for it.
+#[doc(hidden)]
 pub unsafe fn borrow_event(device: OpenDevice, handle: usize) -> Result<Event> {
     // SAFETY: by this function's contract.
     let object = unsafe { link::borrow_event(device.handle(), handle) }?;
@@ -183,6 +192,16 @@ impl fmt::Debug for Event {
 }
 
 /// Gathers the flags of a new event of type `E`.
+///
+/// ```
+/// let stream = onestream::Stream::new("cpu")?;
+/// let [start, end] = [onestream::Event::builder().timing(true).build()?, onestream::Event::builder().timing(true).build()?];
+/// start.record(&stream)?;
+/// end.record(&stream)?;
+/// end.synchronize()?;
+/// println!("{:?}", start.elapsed(&end)?);
+/// # Ok::<(), onestream::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EventBuilder<E = Event> {

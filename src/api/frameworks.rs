@@ -17,6 +17,7 @@ use crate::link::{self, Framework, Owner, Traits};
 ///
 /// # Errors
 /// `Unavailable` if no GPU build of PyTorch is loaded, or if it is too old to have the C functions for streams.
+/// `Unsupported` on other systems than Linux.
 pub fn attach_pytorch() -> Result<()> {
     link::attach_pytorch()
 }

@@ -28,6 +28,17 @@ pub type DeviceBuffer = Buffer<OnDevice>;
 pub type HostBuffer = Buffer<OnHost>;
 
 /// Bytes that the streams of one device can use.
+///
+/// ```
+/// let (stream, allocator) = (onestream::Stream::new("cpu")?, onestream::DeviceContext::get("cpu")?.allocator());
+/// let (mut on_host, mut on_device) = (allocator.host_buffer(3)?, allocator.device_buffer(3)?);
+/// on_host.write()?.copy_from_slice(b"abc");
+/// stream.copy(&on_host, &mut on_device)?;
+/// stream.fill(&mut on_device, b'z')?;
+/// stream.copy(&on_device, &mut on_host)?;
+/// assert_eq!(*on_host.read()?, *b"zzz"); // waits for the copy
+/// # Ok::<(), onestream::Error>(())
+/// ```
 pub struct Buffer<Place> {
     block: Object<Block>,
     pub(super) device: OpenDevice,
@@ -51,6 +62,8 @@ impl Allocator {
 
     /// `len` bytes on the device, with whatever they held before.
     ///
+    #[doc = vendor_call!(memory, "cuMemAlloc", "hipMalloc")]
+    ///
     /// # Errors
     /// `OutOfMemory`, after what is kept for reuse has been released.
     pub fn device_buffer(&self, len: usize) -> Result<DeviceBuffer> {
@@ -58,6 +71,8 @@ impl Allocator {
     }
 
     /// `len` zeroed bytes of pinned host memory.
+    ///
+    #[doc = vendor_call!(memory, "cuMemHostAlloc", "hipHostMalloc")]
     ///
     /// # Errors
     /// As for [`device_buffer`](Self::device_buffer).

@@ -28,6 +28,8 @@ impl Stream {
 
     /// Copies the bytes `range` of `from` into `to`, starting at `offset`.
     ///
+    #[doc = vendor_call!(memory, "cuMemcpy*Async", "hipMemcpyAsync")]
+    ///
     /// # Errors
     /// `InvalidArgument` if the bytes do not fit, or if a buffer is of another device. `Capturing` for a host
     /// buffer in another library's capture, and for a copy between two host buffers in any.
@@ -53,6 +55,8 @@ impl Stream {
 
     /// Sets every byte of `buffer` to `value`.
     ///
+    #[doc = vendor_call!(memory, "cuMemsetD8Async", "hipMemsetAsync")]
+    ///
     /// # Errors
     /// `InvalidArgument` if the buffer is of another device.
     pub fn fill(&self, buffer: &mut DeviceBuffer, value: u8) -> Result<()> {
@@ -73,8 +77,63 @@ impl Stream {
         buffer: &mut Buffer<Place>,
         launch: impl FnOnce(u64) -> T,
     ) -> Result<T> {
+        self.lend(buffer, Access::Write, launch)
+    }
+
+    /// As [`launch_with`](Self::launch_with), for work that only reads the buffer. It follows earlier writes, and
+    /// may run beside other streams' reads. Work that writes through this address races with those.
+    ///
+    /// ```
+    /// let (stream, allocator) = (onestream::Stream::new("cpu")?, onestream::DeviceContext::get("cpu")?.allocator());
+    /// let (weights, mut output) = (allocator.device_buffer(64)?, allocator.device_buffer(64)?);
+    /// stream.try_launch_reading(&weights, |from| {
+    ///     stream.launch_with(&mut output, |to| println!("launch a kernel from {from:#x} to {to:#x} here"))
+    /// })?;
+    /// # Ok::<(), onestream::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `launch_with`.
+    pub fn launch_reading<Place, T>(
+        &self,
+        buffer: &Buffer<Place>,
+        launch: impl FnOnce(u64) -> T,
+    ) -> Result<T> {
+        self.lend(buffer, Access::Read, launch)
+    }
+
+    /// As [`launch_with`](Self::launch_with), for a `launch` that can fail.
+    ///
+    /// # Errors
+    /// Those of `launch_with`, and otherwise that of `launch`.
+    pub fn try_launch_with<Place, T, E: From<Error>>(
+        &self,
+        buffer: &mut Buffer<Place>,
+        launch: impl FnOnce(u64) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.launch_with(buffer, launch)?
+    }
+
+    /// As [`launch_reading`](Self::launch_reading), for a `launch` that can fail.
+    ///
+    /// # Errors
+    /// Those of `launch_reading`, and otherwise that of `launch`.
+    pub fn try_launch_reading<Place, T, E: From<Error>>(
+        &self,
+        buffer: &Buffer<Place>,
+        launch: impl FnOnce(u64) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.launch_reading(buffer, launch)?
+    }
+
+    fn lend<Place, T>(
+        &self,
+        buffer: &Buffer<Place>,
+        access: Access,
+        launch: impl FnOnce(u64) -> T,
+    ) -> Result<T> {
         let launch_on =
-            |callback: Callback<'_>| link::launch_on(self.handle(), buffer.block(), Access::Write, callback);
+            |callback: Callback<'_>| link::launch_on(self.handle(), buffer.block(), access, callback);
         Callback::around(|| launch(buffer.address as u64), launch_on)
     }
 

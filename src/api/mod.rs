@@ -33,4 +33,20 @@ pub(crate) mod modules {
     pub mod hip;
     #[cfg(feature = "xpu")]
     pub mod xpu;
+
+    // `native` is the one name whose meaning depends on the feature set, so it is for applications. A library
+    // names its backend.
+    cfg_if::cfg_if! {
+        if #[cfg(feature = "custom-device")] {
+            pub use self::custom as native;
+        } else if #[cfg(feature = "cuda")] {
+            pub use self::cuda as native;
+        } else if #[cfg(feature = "hip")] {
+            pub use self::hip as native;
+        } else if #[cfg(feature = "xpu")] {
+            pub use self::xpu as native;
+        } else {
+            pub use self::cpu as native;
+        }
+    }
 }

@@ -5,13 +5,31 @@
 
 use super::current::Current;
 use super::devices::{OpenBackend, OpenDevice, plugin_errors};
+use super::modules::native;
 use super::scope::Guard;
 use super::stream::Stream;
+use super::typed::Kind as _;
 use crate::backend::Capabilities;
 use crate::backend::built_in::{self, Source};
 use crate::backend::names::{Device, ToDevice};
 use crate::error::Result;
 use crate::link;
+
+/// A device of [`native`](crate::native): the current one for `None`.
+impl ToDevice for Option<usize> {
+    #[inline]
+    fn to_device(&self) -> Result<Device> {
+        Ok(Device { name: OpenBackend::of(native::Kind::provider())?.0.name, index: *self })
+    }
+}
+
+/// The device of [`native`](crate::native) with this index.
+impl ToDevice for usize {
+    #[inline]
+    fn to_device(&self) -> Result<Device> {
+        Some(*self).to_device()
+    }
+}
 
 fn open(device: impl ToDevice) -> Result<OpenDevice> {
     OpenDevice::open(device.to_device()?)
@@ -39,6 +57,7 @@ pub fn set_current_stream(stream: &Stream) -> Result<Stream> {
 }
 
 /// As [`set_current_stream`], without the read.
+#[doc(hidden)]
 pub fn set_for_thread(stream: &Stream) -> Result<()> {
     link::set_for_thread(stream.0.device(), Some(stream.0.clone()))
 }
@@ -78,6 +97,8 @@ pub fn device_count(backend: &str) -> Result<usize> {
 
 /// The device of a backend that its driver has current on this thread.
 ///
+#[doc = vendor_call!(device, "cuCtxGetCurrent", "hipGetDevice")]
+///
 /// # Errors
 /// As for [`device_count`], and the driver's.
 pub fn get_device(backend: &str) -> Result<Device> {
@@ -85,6 +106,8 @@ pub fn get_device(backend: &str) -> Result<Device> {
 }
 
 /// Makes a device current, in its backend, on this thread.
+///
+#[doc = vendor_call!(device, "cuCtxSetCurrent", "hipSetDevice")]
 ///
 /// # Errors
 /// As for [`default_stream`], and the driver's.
@@ -101,6 +124,8 @@ pub fn enter_device(device: impl ToDevice) -> Result<Guard> {
 }
 
 /// Waits for every stream of a device.
+///
+#[doc = vendor_call!(device, "cuCtxSynchronize", "hipDeviceSynchronize")]
 ///
 /// # Errors
 /// As for [`set_device`], and `Capturing` while onestream captures on the device or the current stream is

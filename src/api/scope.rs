@@ -4,12 +4,20 @@ use std::marker::PhantomData;
 
 use super::devices::OpenDevice;
 use super::stream::Stream;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::link::{self, Label, Left};
 
 /// A scope. Dropping it puts back the stream and the device that it replaced; any drop order is right.
 ///
 /// An error of the drop goes to the `log` facade. [`leave`](Self::leave) returns it instead.
+///
+/// ```
+/// let stream = onestream::Stream::new("cpu")?;
+/// let guard = stream.enter()?;
+/// assert_eq!(onestream::get_current_stream("cpu")?, stream);
+/// guard.leave()?;
+/// # Ok::<(), onestream::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "the scope ends when the guard is dropped"]
 pub struct Guard {
@@ -44,29 +52,33 @@ impl Drop for Guard {
 
 /// Logs that `action` failed, in every copy of the crate.
 #[cold]
-pub fn warn(action: &str, error: &crate::error::Error) {
+pub fn warn(action: &str, error: &Error) {
     let _ = link::warn(format!("could not {action}: {error}"));
 }
 
 /// Ends the scope with `token`, on whichever thread or in whichever task it is. Call it once for each token.
 #[inline(never)]
+#[doc(hidden)]
 pub fn leave(token: u64) -> Result<()> {
     link::leave(token)
 }
 
 /// Ends this thread's innermost scope that was labelled with `object`.
 #[inline]
+#[doc(hidden)]
 pub fn leave_labelled(object: usize) -> Result<Left> {
     link::leave_labelled(object)
 }
 
 /// The stream and label of this thread's innermost stream scope or task.
+#[doc(hidden)]
 pub fn innermost() -> Result<(Option<Stream>, Label)> {
     link::innermost().map(|(stream, label)| (stream.map(Stream), label))
 }
 
 /// Opens a scope of `stream`, and returns its token.
 #[inline(never)]
+#[doc(hidden)]
 pub fn enter(stream: &Stream, label: Label) -> Result<u64> {
     link::enter_stream(&stream.0, label)
 }
@@ -110,17 +122,61 @@ impl Stream {
         guard.leave().map(|()| result)
     }
 
+    /// As [`scope`](Self::scope), for a `body` that can fail. Its error and onestream's come back as one type.
+    ///
+    /// ```
+    /// fn op() -> onestream::Result<()> {
+    ///     onestream::get_current_stream("cpu")?.enqueue(|| println!("in stream order"))
+    /// }
+    /// let stream = onestream::Stream::new("cpu")?;
+    /// stream.try_scope(op)?;
+    /// // A closure that uses `?` must say which error it returns.
+    /// stream.try_scope(|| -> Result<_, Box<dyn std::error::Error>> { Ok("7".parse::<u8>()?) }).unwrap();
+    /// # Ok::<(), onestream::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// That of `body`, and those of `scope`. If `body` fails and leaving does too, the second is logged.
+    #[inline]
+    pub fn try_scope<T, E: From<Error>>(&self, body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let guard = self.enter()?;
+        let value = body()?;
+        guard.leave()?;
+        Ok(value)
+    }
+
     /// Runs `body` with this side stream current, after the current stream's work so far. However `body`
     /// ends, the current stream then waits for this one. The host never waits, and a capture carries over.
+    ///
+    /// ```
+    /// let (main, side) = (onestream::Stream::new("cpu")?, onestream::Stream::new("cpu")?);
+    /// let _scope = main.enter()?;
+    /// main.enqueue(|| println!("first"))?;
+    /// side.try_fork_join(|| side.enqueue(|| println!("second")))?;
+    /// main.enqueue(|| println!("third"))?;
+    /// # Ok::<(), onestream::Error>(())
+    /// ```
     ///
     /// # Errors
     /// Those of [`scope`](Self::scope) and of [`wait_stream`](Self::wait_stream).
     pub fn fork_join<T>(&self, body: impl FnOnce() -> T) -> Result<T> {
+        self.try_fork_join(|| Ok(body()))
+    }
+
+    /// As [`fork_join`](Self::fork_join), for a `body` that can fail. The streams are joined all the same.
+    ///
+    /// # Errors
+    /// That of `body`, and those of `fork_join`. If `body` fails and joining does too, the second is logged.
+    pub fn try_fork_join<T, E: From<Error>>(&self, body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
         let main = OpenDevice::open(self.device())?.current_stream()?.to_stream();
         self.wait_stream(&main)?;
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.scope(body)));
-        let joined = main.wait_stream(self);
-        let result = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        joined.map(|()| result)
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.try_scope(body)));
+        match (outcome, main.wait_stream(self)) {
+            (Ok(Ok(value)), joined) => Ok(joined.map(|()| value)?),
+            (failed, joined) => {
+                joined.unwrap_or_else(|error| warn("join a side stream", &error));
+                failed.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            }
+        }
     }
 }

@@ -48,7 +48,9 @@ impl StreamId {
 pub struct Stream(pub(super) link::Stream);
 
 impl Stream {
-    /// A new non-blocking stream of normal priority.
+    /// A new non-blocking stream of normal priority. It reuses an idle queue of a dropped stream if there is one.
+    ///
+    #[doc = vendor_call!(stream, "cuStreamCreateWithPriority", "hipStreamCreateWithPriority")]
     ///
     /// # Errors
     /// `Unavailable` if the backend does not open, `InvalidArgument` if there is no such device, and
@@ -139,6 +141,8 @@ impl Stream {
 
     /// Whether all its work is done.
     ///
+    #[doc = vendor_call!(stream, "cuStreamQuery", "hipStreamQuery")]
+    ///
     /// # Errors
     /// `WorkFailed`, once, if enqueued work has failed, and `Capturing` while the stream is captured.
     #[inline]
@@ -147,6 +151,8 @@ impl Stream {
     }
 
     /// Waits until all its work is done.
+    ///
+    #[doc = vendor_call!(stream, "cuStreamSynchronize", "hipStreamSynchronize")]
     ///
     /// # Errors
     /// As for [`query`](Self::query), and `Deadlock` inside the stream's own work.
@@ -172,6 +178,8 @@ impl Stream {
     /// the next query or synchronize returns that as an error.
     ///
     /// On every backend but cpu it runs on a driver's thread, where it may not call that driver.
+    ///
+    #[doc = vendor_call!("EXEC", "stream_management", "cuLaunchHostFunc", "hipLaunchHostFunc")]
     ///
     /// # Errors
     /// `Capturing` while the stream is captured, and `LimitExceeded` if a cpu stream is full and makes no
@@ -205,6 +213,8 @@ impl Stream {
 
     /// Makes this stream's later work wait for the event's latest record. The host does not wait.
     ///
+    #[doc = vendor_call!(stream, "cuStreamWaitEvent", "hipStreamWaitEvent")]
+    ///
     /// # Errors
     /// `InvalidArgument` if the event belongs to another backend.
     pub fn wait_event(&self, event: &Event) -> Result<()> {
@@ -221,6 +231,8 @@ impl Stream {
     }
 
     /// Whether its work now goes into a graph instead of running.
+    ///
+    #[doc = vendor_call!("STREAM", "graph_management", "cuStreamIsCapturing", "hipStreamIsCapturing")]
     ///
     /// # Errors
     /// Only the driver's.
@@ -247,6 +259,7 @@ pub fn is_only_handle(stream: &Stream) -> bool {
 }
 
 /// Keeps the raw handle valid for good, for a library that holds it without a reference.
+#[doc(hidden)]
 pub fn make_immortal(stream: &Stream) -> Result<()> {
     link::make_immortal(stream.handle())
 }

@@ -12,6 +12,7 @@ use crate::link::{self, FrameHandle};
 /// One task's scopes, which are on a thread only between `resume` and `suspend`.
 pub struct Frame(FrameHandle);
 
+#[doc(hidden)]
 impl Frame {
     /// A frame that starts on `stream`, and otherwise on whatever its thread has.
     pub fn new(stream: Option<&Stream>) -> Result<Self> {
@@ -61,6 +62,18 @@ impl Drop for Frame {
 }
 
 /// Adds [`on_stream`](Self::on_stream) to every future.
+///
+/// ```
+/// use onestream::FutureExt;
+///
+/// async fn request() -> onestream::Result<()> {
+///     let done = onestream::get_current_stream("cpu")?.done();
+///     done.await
+/// }
+/// let stream = onestream::Stream::new("cpu")?;
+/// futures_executor::block_on(request().try_on_stream(&stream))?;
+/// # Ok::<(), onestream::Error>(())
+/// ```
 pub trait FutureExt: Future + Sized {
     /// Makes `stream` current whenever this future runs or is dropped, on whichever thread, and at no other
     /// time. Scopes and settings that it makes stay with it across awaits.
@@ -68,6 +81,14 @@ pub trait FutureExt: Future + Sized {
     /// The output is an error, and the future is dropped, if the stream cannot be made current.
     fn on_stream(self, stream: &Stream) -> OnStream<Self> {
         OnStream { future: Some(self), frame: Frame::new(Some(stream)) }
+    }
+
+    /// As [`on_stream`](Self::on_stream), for a future that can fail. Its error and onestream's come back as one type.
+    fn try_on_stream<T, E: From<Error>>(self, stream: &Stream) -> TryOnStream<Self>
+    where
+        Self: Future<Output = Result<T, E>>,
+    {
+        TryOnStream { inner: self.on_stream(stream) }
     }
 }
 
@@ -110,5 +131,22 @@ impl<F: Future> Future for OnStream<F> {
         })?;
         let finished = || Poll::Ready(Err(Error::state("the future has finished: do not poll it again")));
         polled.map_or_else(finished, |polled| polled.map(Ok))
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// The future of [`FutureExt::try_on_stream`].
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct TryOnStream<F> {
+        #[pin]
+        inner: OnStream<F>,
+    }
+}
+
+impl<T, E: From<Error>, F: Future<Output = Result<T, E>>> Future for TryOnStream<F> {
+    type Output = Result<T, E>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().inner.poll(context).map(|outcome| outcome?)
     }
 }

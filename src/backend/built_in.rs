@@ -24,11 +24,13 @@ pub(crate) struct BuiltIn {
     /// What else people type for it.
     pub aliases: &'static [&'static str],
     pub feature: &'static str,
+    /// The operating systems that it works on.
+    pub systems: &'static [&'static str],
     pub source: Source,
 }
 
 macro_rules! driver {
-    ($module:ident, $feature:literal, $aliases:expr) => {{
+    ($module:ident, $feature:literal, $aliases:expr, $systems:expr) => {{
         #[cfg(feature = $feature)]
         let open: Option<Open> = Some(super::$module::open);
         #[cfg(not(feature = $feature))]
@@ -37,21 +39,33 @@ macro_rules! driver {
             name: stringify!($module),
             aliases: $aliases,
             feature: $feature,
+            systems: $systems,
             source: Source::Driver(open),
         }
     }};
 }
 
-pub(crate) const PLUGINS: BuiltIn =
-    BuiltIn { name: "custom", aliases: &[], feature: "custom-device", source: Source::Plugins };
+pub(crate) const PLUGINS: BuiltIn = BuiltIn {
+    name: "custom",
+    aliases: &[],
+    feature: "custom-device",
+    systems: &["linux"],
+    source: Source::Plugins,
+};
 
 /// In the order in which a program that names no backend tries them.
 pub(crate) static ALL: [BuiltIn; 5] = [
-    driver!(cuda, "cuda", &["gpu"]),
-    driver!(hip, "hip", &["rocm"]),
-    driver!(xpu, "xpu", &[]),
+    driver!(cuda, "cuda", &["gpu"], &["linux", "windows"]),
+    driver!(hip, "hip", &["rocm"], &["linux"]),
+    driver!(xpu, "xpu", &[], &["linux"]),
     PLUGINS,
-    BuiltIn { name: "cpu", aliases: &[], feature: "", source: Source::Host(super::cpu::open) },
+    BuiltIn {
+        name: "cpu",
+        aliases: &[],
+        feature: "",
+        systems: &["linux", "macos", "windows"],
+        source: Source::Host(super::cpu::open),
+    },
 ];
 
 /// The backend that `text` is the name or an alias of, in any case.
@@ -61,6 +75,10 @@ pub(crate) fn find(text: &str) -> Option<&'static BuiltIn> {
 }
 
 impl BuiltIn {
+    pub fn check_system(&self) -> Result<()> {
+        crate::os::system::require(self.name, self.systems)
+    }
+
     pub fn not_compiled_in(&self) -> Error {
         let Self { name, feature, .. } = self;
         let which = if *name == "xpu" { " (Kunlunxin's, not Intel's)" } else { "" };

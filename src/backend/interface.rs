@@ -16,6 +16,10 @@ use crate::error::{Error, Result};
 /// returned itself. Keep the implementing type private, so that nobody else can pass it others. A backend
 /// holds no current-stream state, and only `switch_device` and `restore_device` change the thread's device.
 ///
+/// # Errors
+/// Any method may return the runtime's failure. Give it a fitting [`ErrorKind`](crate::ErrorKind) and the vendor's
+/// [status](Error::with_status), and leave nothing half made. onestream adds the backend's name and passes it on.
+///
 /// # Safety
 /// Safe code relies on each of these:
 /// - A stream runs its work in order, and no work is reported complete before it is.
@@ -24,6 +28,7 @@ use crate::error::{Error, Result};
 /// - `allocate` returns memory of the size asked for. The host may use it if it is [`MemoryKind::Host`], or if
 ///   [`host_memory`](crate::Capabilities::host_memory) is set.
 /// - Every other [capability](crate::Capabilities) that it claims is true.
+#[expect(clippy::missing_errors_doc, reason = "the trait says it once")]
 pub unsafe trait Backend: Send + Sync + 'static {
     /// What the backend is and can do. Asked once.
     fn describe(&self) -> Result<Description>;

@@ -71,6 +71,9 @@ pub struct Device {
 
 impl Device {
     /// The device `index` of a backend or plugin type; `None` is its current device.
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless the name is a letter and then at most 31 letters, digits, `_`, `-` or `.`.
     pub fn new(backend: &str, index: Option<usize>) -> Result<Self> {
         Ok(Self { name: Name::parse(backend)?, index })
     }
@@ -125,9 +128,15 @@ impl fmt::Debug for Device {
     }
 }
 
-/// How the crate root's functions take a device: a [`Device`], or its text.
+/// How the crate root's functions take a device: a [`Device`], its text, an index, or `None`.
+///
+/// An index and `None`, which is the current device, name no backend. They mean [`native`](crate::native), the one
+/// that the Cargo features picked. Any crate of a program can add a feature, so a library should name its backend.
 pub trait ToDevice {
     /// The device that this names.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for text that is malformed, and `Unavailable` if `native` is meant and does not open.
     fn to_device(&self) -> Result<Device>;
 }
 

@@ -170,7 +170,7 @@ impl Pass<'_> {
 #[derive(Clone, Copy)]
 pub(crate) struct StreamGate<'a> {
     pub(super) gate: &'a Gate,
-    pub(super) raw: RawStream,
+    pub(super) raw: &'a RawStream,
     /// The only thread that may use the stream, or 0 for any.
     pub(super) thread: u64,
     pub(super) lock: &'a CaptureLock,
@@ -189,7 +189,7 @@ impl<'a> StreamGate<'a> {
         operation: &str,
         body: impl FnOnce(Driver, RawStream) -> Result<T>,
     ) -> Result<T> {
-        self.gate.pass(operation, |driver| self.check_thread().and_then(|()| body(driver, self.raw)))
+        self.gate.pass(operation, |driver| self.check_thread().and_then(|()| body(driver, *self.raw)))
     }
 
     /// Keeps the stream from starting to capture. `None` where onestream cannot capture.
@@ -205,9 +205,13 @@ impl<'a> StreamGate<'a> {
         operation: &str,
         body: impl FnOnce(&Pass) -> Result<T>,
     ) -> Result<T> {
-        self.pass(operation, |driver, raw| {
-            let pass = Pass { driver, raw, capture: None, locks: [self.share(), None] };
-            if driver.is_capturing(raw)? { Err(capture_refusal()) } else { body(&pass) }
+        self.pass(operation, |driver, _| {
+            // The lock comes first, because its atomic operation waits for every store before it.
+            let locks = [self.share(), None];
+            if driver.is_capturing(*self.raw)? {
+                return Err(capture_refusal());
+            }
+            body(&Pass { driver, raw: *self.raw, capture: None, locks })
         })
     }
 
@@ -231,10 +235,10 @@ impl<'a> StreamGate<'a> {
     /// The capture may have ended since the caller's check, so this checks again. `ending` must be shared.
     #[cold]
     fn capture_id(self, driver: Driver) -> Result<Option<CaptureId>> {
-        if !driver.is_capturing(self.raw)? {
+        if !driver.is_capturing(*self.raw)? {
             return Ok(None);
         }
-        let number = driver.capture_id(self.raw)?;
+        let number = driver.capture_id(*self.raw)?;
         Ok(Some(CaptureId { number, is_own: lock(&self.gate.own_captures).contains(&number) }))
     }
 

@@ -100,7 +100,8 @@ fn find(name: Name) -> Result<&'static Runtime> {
     let failures: String = scan().iter().map(|error| format!("; also, {error}")).collect();
     let remedy = match registry::drivers_for(&PLUGINS) {
         Ok(_) => "put its file in the folder CUSTOM_DEVICE_ROOT, or load it by path".to_owned(),
-        Err(not_compiled_in) if any => return Err(not_compiled_in),
+        Err(no_plugins) if any => return Err(no_plugins),
+        Err(_) if PLUGINS.check_system().is_err() => "use it on Linux".to_owned(),
         Err(_) => format!("enable onestream's Cargo feature `{}`", PLUGINS.feature),
     };
     if any {

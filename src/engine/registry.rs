@@ -67,6 +67,7 @@ pub(crate) fn add_drivers(drivers: &'static dyn Drivers) {
 
 /// The first build that has the Cargo feature of `known`.
 pub(super) fn drivers_for(known: &BuiltIn) -> Result<&'static dyn Drivers> {
+    known.check_system()?;
     let name = Name::parse(known.name)?;
     let more = fork::postponed(|| lock(&MORE_DRIVERS).clone());
     let mut all = [&CompiledIn as &'static dyn Drivers].into_iter().chain(more);

@@ -15,7 +15,7 @@ use super::tables::Remote;
 use crate::backend::drivers::CompiledIn;
 use crate::error::{Error, Result};
 use crate::os::libraries::{self, Handle};
-use crate::os::rendezvous;
+use crate::os::{rendezvous, system};
 use crate::{engine, swallowed};
 
 /// Changes only if a frozen layout has to. Tables grow without it, and say their size.
@@ -153,6 +153,7 @@ fn start_a_library() -> Option<*mut c_void> {
 }
 
 /// The table of the process's engine, for libonestream's `onestream_table`. This counts as a use.
+#[doc(hidden)]
 pub fn table() -> Result<*const c_void> {
     let chosen = CHOSEN.load(Ordering::Acquire);
     // It starts no other library, since that might ask this one in turn.
@@ -166,17 +167,18 @@ pub fn table_in_use() -> *const c_void {
     if chosen.is_null() { of_others() } else { chosen }
 }
 
-/// Joins libonestream: the one in this process, or else `libonestream.so` from the library path.
+/// Joins libonestream: the one in this process, or else `libonestream.so.1` or `libonestream.so` from the library path.
 ///
 /// A copy joins a libonestream that is loaded by itself, at its first use. Call this to have it loaded.
 ///
 /// # Errors
-/// `Unavailable` if it does not load, and otherwise as for [`join`].
+/// `Unavailable` if it does not load, `Unsupported` on other systems than Linux, and otherwise as for [`join`].
 pub fn join_library() -> Result<()> {
-    let table = start_a_library().or_else(|| {
-        // SAFETY: libonestream runs nothing when it is loaded.
-        unsafe { Handle::load(Path::new("libonestream.so")) }.ok().and_then(|_| start_a_library())
-    });
+    system::require("libonestream", &["linux"])?;
+    // SAFETY: libonestream runs nothing when it is loaded.
+    let load = |name| unsafe { Handle::load(Path::new(name)) }.ok().and_then(|_| start_a_library());
+    let table =
+        start_a_library().or_else(|| ["libonestream.so.1", "libonestream.so"].into_iter().find_map(load));
     let table = table.ok_or_else(|| {
         Error::unavailable("libonestream.so did not load: link it, or add its folder to LD_LIBRARY_PATH")
     })?;

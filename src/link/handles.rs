@@ -183,7 +183,9 @@ pub(crate) fn enter_stream(stream: &Stream, label: Label) -> Result<u64> {
         seam::enter(stream.device(), Some(stream.clone()), label)
     }
     match stream {
-        Stream::Local(local) if Seam::is_local() => scopes::enter(local.device(), Some(local.clone()), label),
+        Stream::Local(local) if Seam::is_local() => {
+            scopes::enter(local.device(), Some(local.unpark_or_clone()), label)
+        }
         _ => through_seam(stream, label),
     }
 }
@@ -228,7 +230,7 @@ impl Wire for Stream {
         unsafe extern "C" fn release(record: *mut c_void) {
             let _ = contain(|| {
                 // SAFETY: the caller gives its reference up.
-                unsafe { Arc::decrement_strong_count(record.cast::<Record>()) };
+                drop(streams::Stream(unsafe { Arc::from_raw(record.cast()) }));
                 Ok(())
             });
         }
@@ -238,7 +240,7 @@ impl Wire for Stream {
                 SentStream { record: stream.retained(), retain: stream.retain, backend, info }
             }
             Self::Local(stream) => SentStream {
-                record: Boxed { data: Arc::into_raw(stream.0) as *mut c_void, release },
+                record: Boxed { data: Arc::into_raw(stream.into_record()) as *mut c_void, release },
                 retain,
                 backend,
                 info,

@@ -90,6 +90,7 @@ impl Engine for Local {
     }
 
     fn release_spares(&self, device: DeviceRef) -> Result<()> {
+        crate::engine::streams::parked::release();
         memory::release_unused(device.local()?)
     }
 

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use super::election::join;
 use crate::error::{Error, Result};
-use crate::os::libraries;
+use crate::os::{libraries, system};
 
 /// Where the Python package keeps the table.
 pub const CAPSULE_NAME: &CStr = c"onestream._native._table";
@@ -19,9 +19,10 @@ pub const CAPSULE_NAME: &CStr = c"onestream._native._table";
 /// in a program that never imports onestream itself.
 ///
 /// # Errors
-/// `Unavailable` outside Python or without the package, `InvalidState` without the GIL, and otherwise as for
-/// [`join`].
+/// `Unavailable` outside Python or without the package, `InvalidState` without the GIL, `Unsupported` on other
+/// systems than Linux, and otherwise as for [`join`].
 pub fn join_python() -> Result<()> {
+    system::require("the Python package", &["linux"])?;
     let program = Path::new("");
     // SAFETY: these are the signatures in Python's stable ABI, and Python is called only with the GIL held.
     unsafe {

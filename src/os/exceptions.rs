@@ -5,7 +5,7 @@
 //! unwinder asks whether the frame catches the exception, and then where it is to go on.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 
 use super::libraries::{self, text_or};
@@ -17,9 +17,11 @@ struct Outcome {
     exception: *mut c_void,
 }
 
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod frame {
-    use super::{Outcome, c_int, c_void};
+    use std::ffi::c_int;
+
+    use super::{Outcome, c_void};
 
     unsafe extern "C" {
         fn _Unwind_GetLanguageSpecificData(context: *mut c_void) -> usize;
@@ -87,8 +89,8 @@ mod frame {
     }
 }
 
-/// On other processors an exception still aborts.
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+/// On other systems and processors an exception still aborts.
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 mod frame {
     pub(super) unsafe fn call(
         a: usize,
@@ -110,6 +112,7 @@ mod frame {
 /// # Safety
 /// `function` must take `N` integers or pointers, at most 5, and return one. The call must be sound.
 #[inline]
+#[doc(hidden)]
 pub unsafe fn catching<const N: usize>(function: usize, arguments: [usize; N]) -> Result<usize, String> {
     const { assert!(N <= 5) };
     let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));

@@ -50,7 +50,7 @@ pub(crate) fn watch(in_child: fn()) {
     }
     if IN_CHILD.set(in_child).is_ok() {
         // SAFETY: the handlers do not unwind, and the child's writes only atomics and its thread's own state.
-        unsafe { libc::pthread_atfork(Some(take_lock), Some(release_lock), Some(begin_child)) };
+        unsafe { super::platform::around_fork(take_lock, release_lock, begin_child) };
     }
 }
 

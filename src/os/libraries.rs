@@ -1,42 +1,21 @@
 //! The dynamic linker: what it has loaded, and loading more.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, OsStr, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::ffi::{CStr, OsStr};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
-    OsStr::from_bytes(bytes).into()
-}
+use super::platform;
+pub(crate) use super::platform::loaded;
 
-/// Calls `visit` with the path and the record of each shared object, in load order. None can be unloaded meanwhile.
-pub(super) fn for_each<F: FnMut(PathBuf, &libc::dl_phdr_info)>(mut visit: F) {
-    unsafe extern "C" fn each<F: FnMut(PathBuf, &libc::dl_phdr_info)>(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the linker passes a valid record with a C string, and `visit` is the closure below.
-        unsafe {
-            (*visit.cast::<F>())(path_from_bytes(CStr::from_ptr((*info).dlpi_name).to_bytes()), &*info)
-        };
-        0
-    }
-    // SAFETY: `each` has the callback's signature, and `visit` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(each::<F>), (&raw mut visit).cast()) };
-}
-
-/// The shared objects in the process, in load order. The program itself has an empty path.
-pub(crate) fn loaded() -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for_each(|path, _| paths.push(path));
-    paths
+/// The path whose bytes these are.
+pub fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    platform::path_from_bytes(bytes)
 }
 
 /// The loaded libraries whose file names start with `prefix`, in load order.
 pub(crate) fn all_loaded(prefix: &str) -> impl Iterator<Item = PathBuf> {
-    let matches = |name: &OsStr| name.as_bytes().starts_with(prefix.as_bytes());
+    let matches = |name: &OsStr| name.as_encoded_bytes().starts_with(prefix.as_bytes());
     loaded().into_iter().filter(move |path| path.file_name().is_some_and(matches))
 }
 
@@ -73,7 +52,8 @@ fn is_truncated(path: &Path) -> Option<bool> {
     let file = std::fs::File::open(path).ok().filter(|_| path.components().count() > 1)?;
     let number = |offset: u64, len: usize| {
         let mut bytes = [0; 8];
-        file.read_exact_at(&mut bytes[..len], offset).ok().map(|()| u64::from_le_bytes(bytes))
+        (&file).seek(SeekFrom::Start(offset)).ok()?;
+        (&file).read_exact(&mut bytes[..len]).ok().map(|()| u64::from_le_bytes(bytes))
     };
     // A 64-bit, little-endian ELF file. The linker has its own error for anything that is none.
     (number(0, 6)? == u64::from_le_bytes(*b"\x7fELF\x02\x01\0\0")).then_some(())?;
@@ -88,8 +68,6 @@ fn is_truncated(path: &Path) -> Option<bool> {
 pub(crate) struct Handle(usize);
 
 impl Handle {
-    /// Loads `path`. Its symbols are bound now, because a lazy binding that fails kills the process.
-    ///
     /// # Safety
     /// The library's initializers run, and must be sound.
     pub unsafe fn load(path: &Path) -> Result<Self, String> {
@@ -97,43 +75,34 @@ impl Handle {
             return Err("the file is truncated".to_owned());
         }
         // SAFETY: by this function's contract.
-        unsafe { Self::open(path, libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE) }
+        unsafe { platform::load(path) }.map(Self)
     }
 
     /// Keeps a library that is loaded already from ever being unloaded. An empty path is the global scope.
     pub fn pin(path: &Path) -> Option<Self> {
-        // SAFETY: with RTLD_NOLOAD no initializer runs.
-        unsafe { Self::open(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
-    }
-
-    unsafe fn open(path: &Path, flags: c_int) -> Result<Self, String> {
-        let path = CString::new(path.as_os_str().as_bytes()).map_err(|cause| cause.to_string())?;
-        // SAFETY: the callers vouch for the initializers, and dlerror gives null or a C string.
-        unsafe {
-            match libc::dlopen(if path.is_empty() { std::ptr::null() } else { path.as_ptr() }, flags) as usize
-            {
-                0 => Err(text_or(libc::dlerror(), "it did not load")),
-                handle => Ok(Self(handle)),
-            }
-        }
+        platform::reopen(path).map(Self)
     }
 
     /// # Safety
     /// `F` must be the function pointer type of `name`.
     pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
-        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
         // SAFETY: the handle is open, and the caller vouches for the type.
         unsafe {
-            let address = libc::dlsym(self.0 as *mut c_void, name.as_ptr());
-            (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+            let address = platform::symbol(self.0, name);
+            (address != 0).then(|| std::mem::transmute_copy(&address))
         }
     }
 
     /// The form that bindgen's loaders take. They keep it for good.
     #[cfg(any(feature = "hip", feature = "xpu", feature = "custom-device"))]
     pub fn into_libloading(self) -> libloading::Library {
-        // SAFETY: the handle is from dlopen. Closing it could not unload a library that `load` opened.
-        unsafe { libloading::os::unix::Library::from_raw(self.0 as *mut c_void) }.into()
+        #[cfg(unix)]
+        use libloading::os::unix::Library;
+        #[cfg(windows)]
+        use libloading::os::windows::Library;
+        // SAFETY: the handle is the system's, and those loaders never close it.
+        unsafe { Library::from_raw(self.0 as _) }.into()
     }
 }
 
@@ -147,7 +116,7 @@ pub(crate) unsafe fn function<F: Copy>(library: &Path, name: &CStr) -> Option<F>
     unsafe {
         let found = handle.function(name);
         if found.is_none() {
-            libc::dlclose(handle.0 as *mut c_void);
+            platform::close(handle.0);
         }
         found
     }

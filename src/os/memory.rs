@@ -1,6 +1,8 @@
 //! Plain host memory.
 #![allow(unsafe_code)]
 
+#[cfg(any(feature = "cuda", feature = "hip", feature = "xpu"))]
+pub(crate) use super::platform::is_mapped;
 use crate::error::{Error, ErrorKind, Result};
 
 /// What every allocation's address is a multiple of.
@@ -22,14 +24,4 @@ pub(crate) fn allocate_zeroed(len: usize) -> Result<usize> {
 pub(crate) unsafe fn free(address: usize) {
     // SAFETY: by this function's contract.
     unsafe { libc::free(address as *mut _) }
-}
-
-/// Whether `address` lies in any mapping of this process.
-#[cfg(any(feature = "cuda", feature = "hip", feature = "xpu"))]
-pub(crate) fn is_mapped(address: usize) -> bool {
-    // SAFETY: neither call reads the memory at `address`; MS_ASYNC only looks the mapping up.
-    unsafe {
-        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-        libc::msync((address / page * page) as *mut _, 1, libc::MS_ASYNC) == 0
-    }
 }

@@ -5,6 +5,7 @@ pub(crate) mod exit;
 pub(crate) mod fork;
 pub(crate) mod libraries;
 pub(crate) mod memory;
+mod platform;
 pub(crate) mod rendezvous;
 pub(crate) mod sync;
 pub(crate) mod system;

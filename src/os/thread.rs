@@ -1,9 +1,6 @@
 //! Starting threads, telling them apart, and knowing when one must not call a driver.
-#![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::c_void;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -45,22 +42,6 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
 }
 
 /// Has `clean_up`, which must not unwind, run when this thread ends, in place of any given earlier.
-///
-/// It runs after the destructors of Rust's and C++'s thread-locals, so those may still use streams. It does
-/// not run in a process that is exiting.
 pub(crate) fn on_end(clean_up: fn()) {
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    extern "C" fn run(clean_up: *mut c_void) {
-        // SAFETY: the key's only values are the functions that are stored below.
-        (unsafe { std::mem::transmute::<*mut c_void, fn()>(clean_up) })()
-    }
-    let key = KEY.get_or_init(|| {
-        let mut key = 0;
-        // SAFETY: `key` is a local, and `run` stays loaded, since a copy pins its library at first use.
-        (unsafe { libc::pthread_key_create(&mut key, Some(run)) } == 0).then_some(key)
-    });
-    if let Some(key) = key {
-        // SAFETY: the key is never deleted.
-        unsafe { libc::pthread_setspecific(*key, clean_up as *const c_void) };
-    }
+    super::platform::on_thread_end(clean_up);
 }

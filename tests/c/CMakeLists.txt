@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.16)
 project(onestream_c_tests C CXX)
 set(CMAKE_CXX_STANDARD 17)
 add_compile_options(-Wall -Werror)
-find_package(onestream REQUIRED)
+find_package(onestream 0.1 REQUIRED)
 find_package(Threads REQUIRED)
 
 add_executable(api_static api.c)

@@ -27,6 +27,7 @@ static int32_t set_held(void *held, int32_t device, void *raw) { return *(void *
 
 static void null_arguments_are_errors(onestream_stream *stream) {
   onestream_scope scope;
+  CHECK_THAT(onestream_version() == ONESTREAM_VERSION);
   FAILS(onestream_backend_open(NULL, &backend), INVALID_ARGUMENT, "`name` is null");
   FAILS(onestream_stream_create(NULL, 0, 0, 0, &stream), INVALID_ARGUMENT, "`backend` is null");
   FAILS(onestream_stream_create(backend, 0, 0, 0, NULL), INVALID_ARGUMENT, "`stream` is null");

@@ -198,4 +198,19 @@ cases! {
         while guards.pop().is_some() {}
         assert_eq!(t.current(), t.default());
     }
+
+    #[alone]
+    fn a_scope_that_has_ended_does_not_keep_its_stream(t) {
+        let before = t.live_objects()?;
+        let used = || t.stream().inspect(|stream| (0..2).for_each(|_| stream.scope(|| ()).unwrap())).unwrap();
+        let released_elsewhere = || on_thread(|| t.live_objects().ok()) == Some(before);
+        drop(used());
+        assert!(released_elsewhere());
+        // Its last handle is dropped by another thread, before or after the one that entered it ends.
+        drop(on_thread(used));
+        eventually(released_elsewhere);
+        let stream = used();
+        on_thread(|| drop(stream));
+        assert_eq!(t.live_objects()?, before);
+    }
 }

@@ -23,6 +23,7 @@ macro_rules! cases {
 mod adoption;
 mod capture;
 mod current;
+mod fallible;
 mod faults;
 mod memory;
 mod model;
@@ -38,7 +39,7 @@ mod typed;
 
 use std::sync::{Arc, LazyLock};
 
-use support::{Case, Library, Outcome, doubles, need, set_variable};
+use support::{Case, Library, Outcome, doubles, need, need_linux, set_variable};
 use target::Target;
 
 type Listed = (&'static str, bool, fn(&Target) -> Outcome);
@@ -49,7 +50,7 @@ fn built_in(name: &str) -> (String, Open) {
     (name.to_owned(), Box::new(move || Target::open(&owned)))
 }
 
-#[cfg(feature = "custom-device")]
+#[cfg(all(feature = "custom-device", unix))]
 fn plugin(label: &str, file: std::path::PathBuf) -> (String, Open) {
     let load = move || support::without_output(|| onestream::custom::load(file)).unwrap();
     (label.to_owned(), Box::new(move || Target::open(load())))
@@ -57,13 +58,16 @@ fn plugin(label: &str, file: std::path::PathBuf) -> (String, Open) {
 
 fn targets() -> Vec<(String, Open)> {
     if let Some(_file) = std::env::var_os("ONESTREAM_TEST_PLUGIN") {
-        #[cfg(feature = "custom-device")]
+        #[cfg(all(feature = "custom-device", unix))]
         return vec![plugin("plugin", _file.into())];
-        #[cfg(not(feature = "custom-device"))]
-        panic!("testing a plugin needs --features custom-device");
+        #[cfg(not(all(feature = "custom-device", unix)))]
+        panic!("testing a plugin needs Linux and --features custom-device");
     }
     if let Ok(names) = std::env::var("ONESTREAM_TEST_REAL") {
         return names.split(',').map(built_in).collect();
+    }
+    if need_linux().is_err() {
+        return vec![built_in("cpu")];
     }
     Library::open(doubles().join("cuda/libcuda.so"));
     set_variable("ONESTREAM_HIP_LIBRARY", doubles().join("hip/libamdhip64.so"));
@@ -74,7 +78,7 @@ fn targets() -> Vec<(String, Open)> {
     {
         targets.extend(enabled.then(|| (format!("{name}_double"), built_in(name).1)));
     }
-    #[cfg(feature = "custom-device")]
+    #[cfg(all(feature = "custom-device", unix))]
     {
         targets.push(plugin("example_plugin", doubles().join("example/libexample_plugin.so")));
         targets.extend(["full", "typical", "minimal", "vendor"].map(|name| {
@@ -103,6 +107,8 @@ pub fn main() {
             Library::open(second_copy::library().expect("ONESTREAM_TEST_LIBRARY names libonestream"));
         assert_eq!(library.call("onestream_table_in_use", &[]), 0);
         onestream::frameworks::detach("nothing").unwrap();
+        assert_eq!(library.call("onestream_table_in_use", &[]), onestream::__front::table().unwrap() as i64);
+        #[cfg(unix)]
         assert!(library.holds(onestream::__front::table().unwrap()), "the engine is not libonestream's");
     }
     run(targets);
@@ -117,6 +123,7 @@ fn run(targets: Vec<(String, Open)>) {
         ("partitions", partitions::CASES),
         ("shared_events", shared_events::CASES),
         ("memory", memory::CASES),
+        ("fallible", fallible::CASES),
         ("tasks", tasks::CASES),
         ("capture", capture::CASES),
         ("races", races::CASES),

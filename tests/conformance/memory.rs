@@ -128,4 +128,21 @@ cases! {
             fails!(Stream::new(other)?.fill(&mut device, 0), InvalidArgument, other);
         }
     }
+
+    fn a_reading_launch_follows_writes_and_holds_up_only_writes(t) {
+        let ([writer, reader, other], mut buffer) = (t.streams(), t.context().allocator().device_buffer(8)?);
+        let writing = t.gate(&writer)?;
+        let address = writer.launch_with(&mut buffer, |address| address)?;
+        assert_eq!(reader.launch_reading(&buffer, |address| address)?, address);
+        assert!(!reader.query()?);
+        drop(writing);
+        reader.synchronize()?;
+
+        let reading = reader.launch_reading(&buffer, |_| t.gate(&reader))??;
+        other.launch_reading(&buffer, drop)?;
+        other.synchronize()?;
+        writer.launch_with(&mut buffer, drop)?;
+        assert!(!writer.query()?);
+        drop(reading);
+    }
 }

@@ -38,6 +38,7 @@ cases! {
         fails!(onestream::partition(t.device, 100_000), InvalidArgument, "not 100000");
         let share = onestream::partition(t.device, 16)?;
         assert!((8..=16).contains(&share.sms()) && share.device() == t.device);
+        fails!(share.builder().device("cpu").build(), InvalidArgument, "cpu:0");
         let (inside, outside) = (share.builder().name("decode").build()?, t.stream()?);
         let gate = t.gate(&inside)?;
         outside.wait_stream(&inside)?;

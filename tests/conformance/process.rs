@@ -9,6 +9,21 @@ use futures_executor::block_on;
 use crate::target::*;
 use crate::tasks::poll_once;
 
+#[cfg(unix)]
+use libc::{fork, waitpid};
+#[cfg(not(unix))]
+use no_fork::{fork, waitpid};
+
+/// Lets the test of forks compile where it is skipped.
+#[cfg(not(unix))]
+mod no_fork {
+    pub unsafe fn fork() -> i32 {
+        unreachable!()
+    }
+
+    pub unsafe fn waitpid(_: i32, _: &mut i32, _: i32) {}
+}
+
 cases! {
     #[alone]
     fn using_only_device_1_never_starts_device_0(t) {
@@ -33,6 +48,7 @@ cases! {
 
     #[alone]
     fn a_forked_child_is_refused_what_it_inherits_and_only_cpu_starts_afresh(t) {
+        need(cfg!(unix), "needs fork")?;
         let stream = t.stream()?;
         let (event, buffer, guard) = (stream.record_event()?, t.context().allocator().host_buffer(8)?, stream.enter()?);
         let gate = t.gate(&stream).ok();
@@ -43,7 +59,7 @@ cases! {
             move || stream.synchronize()
         });
         // SAFETY: the child uses only onestream, which must cope, and ends with `_exit`.
-        let child = unsafe { libc::fork() };
+        let child = unsafe { fork() };
         if child == 0 {
             let attempts = [stream.synchronize(), event.synchronize(), stream.enter().map(drop), buffer.read().map(drop)];
             let more = [block_on(stream.done()), onestream::set_process_stream(&stream).map(drop)];
@@ -57,7 +73,7 @@ cases! {
         }
         let mut status = -1;
         // SAFETY: `status` is a local.
-        unsafe { libc::waitpid(child, &mut status, 0) };
+        unsafe { waitpid(child, &mut status, 0) };
         assert_eq!(status, 0);
         drop(gate);
         waiter.join().unwrap()?;

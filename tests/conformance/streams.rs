@@ -171,7 +171,7 @@ cases! {
     }
 
     fn waiting_on_a_blocking_event_sleeps(t) {
-        need(t.can.blocking_events, "needs blocking events")?;
+        need(t.can.blocking_events, "needs blocking events").and(need_linux())?;
         let (stream, event) = (t.stream()?, Event::builder().blocking(true).build()?);
         let gate = t.gate(&stream)?;
         event.record(&stream)?;

@@ -60,6 +60,7 @@ cases! {
 
     #[alone]
     fn ten_thousand_futures_share_one_thread(t) {
+        need_linux()?;
         let [stream, side] = t.streams();
         let gate = t.gate(&stream)?;
         // A GPU's queue holds only so many records before it blocks, so most futures share an event.

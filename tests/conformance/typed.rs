@@ -72,4 +72,17 @@ cases! {
             assert_eq!(weak.strong_count(), 0);
         }
     }
+
+    fn the_root_takes_a_device_as_the_native_module_does(t) {
+        use onestream::{StreamBuilder, native};
+        assert_eq!(Stream::builder(None).device(t.device).build()?.device(), t.device);
+        need(native::get_device().is_ok_and(|device| device.backend() == t.name), "is for the native backend")?;
+        let last = native::device_count()? - 1;
+        let (_scope, current) = (onestream::enter_device(last)?, Device::new(&t.name, Some(last))?);
+        let made = [Stream::new(None)?, Stream::builder(None).build()?, StreamBuilder::<Stream>::default().build()?];
+        assert_eq!(made.each_ref().map(Stream::device), [current; 3]);
+        assert_eq!(made[0].try_scope(|| onestream::get_current_stream(None))?, made[0]);
+        assert_eq!(Stream::builder(None).device(Some(0)).build()?.device(), t.device);
+        fails!(Stream::new(99), InvalidArgument, 99);
+    }
 }

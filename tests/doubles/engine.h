@@ -2,6 +2,7 @@
 // failures, and counts. Statuses are CUDA's numbers. Each library that includes this has its own state.
 #pragma once
 #include <chrono>
+#include <utility>
 #include <condition_variable>
 #include <cstdint>
 #include <cstdlib>
@@ -103,6 +104,7 @@ Engine &engine = *new Engine;
 
 thread_local int capture_mode = 0;
 thread_local long fail_countdown = 0;
+thread_local int fail_status = INJECTED;
 thread_local bool in_callback = false, capture_before_host_work = false;
 
 int misuse(int status) { return engine.counts["misuses"]++, status; }
@@ -110,7 +112,7 @@ int misuse(int status) { return engine.counts["misuses"]++, status; }
 int enter_call() {
   engine.counts["calls"]++;
   if (in_callback) return misuse(IN_CALLBACK);
-  return fail_countdown > 0 && --fail_countdown == 0 ? INJECTED : OK;
+  return fail_countdown > 0 && --fail_countdown == 0 ? std::exchange(fail_status, INJECTED) : OK;
 }
 
 #define TRY(expression) \
@@ -398,6 +400,9 @@ EXPORT uint64_t double_units(void *handle) {
 
 // Fails this thread's nth call from now, and returns how many calls the last request still had to go.
 EXPORT long double_fail_call(long nth) { return std::swap(nth, fail_countdown), nth; }
+
+// The status of that one failure.
+EXPORT void double_fail_with(int status) { fail_status = status; }
 
 // Has "another library" begin to capture a stream just before this thread next puts host work into it.
 EXPORT void double_capture_before_host_work() { capture_before_host_work = true; }

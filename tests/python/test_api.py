@@ -10,7 +10,7 @@ import weakref
 
 import onestream
 import pytest
-from conftest import DOUBLES, EXAMPLE_PLUGIN, PATIENCE, Gate, on_thread, run
+from conftest import DOUBLES, EXAMPLE_PLUGIN, PATIENCE, Gate, needs_double, on_thread, run
 from onestream import Event, Stream, current_stream
 
 
@@ -258,6 +258,17 @@ def test_a_plugins_status_is_an_os_error():
     with pytest.raises(OSError, match="C_INTERNAL_ERROR") as raised:
         stream.query()
     assert (raised.value.backend, raised.value.code) == ("full", 4)
+
+
+@needs_double
+def test_out_of_memory_is_a_memory_error():
+    driver = ctypes.CDLL(str(DOUBLES / "cuda/libcuda.so"))
+    stream = Stream("cuda")
+    driver.double_fail_with(2)
+    driver.double_fail_call(1)
+    with pytest.raises(MemoryError) as raised:
+        stream.query()
+    assert isinstance(raised.value, onestream.DriverError) and raised.value.kind == "OutOfMemory"
 
 
 def test_the_command_lists_backends():

@@ -1,8 +1,11 @@
-"""Runs every Python, C and C++ example in the docs. Rust's are doctests."""
+"""Runs every Python, C and C++ example in the docs. Rust's are doctests, and scripts/check-installs builds the tutorial's."""
 
+import ast
 import re
 import subprocess
+from pathlib import Path
 
+import onestream
 import pytest
 from conftest import C_FLAGS, ROOT, needs_gpu, run
 
@@ -32,6 +35,35 @@ def test_c_example(source, tmp_path):
 
 
 @pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
-def test_the_checkers_report_is_a_real_one():
+@pytest.mark.parametrize("page", ["README.md", "docs/checking.md"])
+def test_the_checkers_report_is_a_real_one(page):
     report = (ROOT / "check/tests/traces/cupy_stays_on_the_default_stream.txt").read_text()
-    assert report in (ROOT / "docs/checking.md").read_text()
+    assert report in (ROOT / page).read_text()
+
+
+@pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
+def test_every_link_between_pages_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            headings = re.findall(r"^#+ (.*)", (page.parent / (path or page.name)).read_text(), re.M)
+            assert anchor in ["", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings)], (
+                page
+            )
+
+
+def test_every_c_function_has_a_comment():
+    header = Path(onestream.get_include(), "onestream.h").read_text()
+    before = re.findall(r"^(.*)\n\w.*\bonestream_\w+\(.*\);$", header, re.M)
+    assert len(before) > 50 and all(line.endswith("*/") for line in before)
+
+
+def test_the_stubs_have_the_docstrings_of_the_module():
+    stubs = ast.parse(Path(onestream.__file__).with_name("_native.pyi").read_text())
+    public = [node for node in stubs.body if getattr(node, "name", None) in onestream.__all__]
+    pairs = [(node, getattr(onestream, node.name)) for node in public]
+    for node, owner in pairs.copy():
+        members = [member for member in node.body if not getattr(member, "name", "_").startswith("_")]
+        pairs += [(member, getattr(owner, member.name)) for member in members]
+    for node, real in pairs:
+        assert (ast.get_docstring(node) or "").split() == real.__doc__.split() != [], node.name

@@ -1,5 +1,6 @@
 """Separately built extensions, C and C++, and the wheel, on one state."""
 
+import ctypes
 import itertools
 import os
 import subprocess
@@ -111,6 +112,13 @@ def test_the_c_api_through_pkg_config(tmp_path):
         f"cc -std=c99 -Wall -Werror {SOURCES}/api.c $(pkg-config --cflags --libs onestream) -Wl,-rpath,{PREFIX}/lib -o {tmp_path}/api"
     )
     shell(f"{tmp_path}/api cpu && {tmp_path}/api cuda")
+
+
+def test_the_library_has_a_versioned_soname_and_its_old_name():
+    described = subprocess.check_output(["readelf", "-d", PREFIX / "lib/libonestream.so"], text=True)
+    assert "soname: [libonestream.so.1]" in described
+    major, minor, patch = map(int, onestream.__version__.split("."))
+    assert ctypes.CDLL(onestream.get_library()).onestream_version() == major * 1_000_000 + minor * 1000 + patch
 
 
 def test_c10_idioms_on_our_headers(tmp_path):

@@ -1,7 +1,7 @@
 //! What the test programs share: the runner, the doubles, and gates.
 #![allow(unsafe_code, dead_code, unused_macros)]
 
-use std::ffi::{CString, c_char, c_long};
+use std::ffi::{CString, c_char};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -60,8 +60,11 @@ pub fn child(name: &str) -> Command {
 /// Runs the cases one at a time, since they share the process's streams, and each on a fresh thread.
 pub fn run(cases: Vec<Case>) {
     if let Ok(name) = std::env::var("ONESTREAM_TEST_CHILD") {
+        #[cfg(unix)]
         // SAFETY: no precondition. It ends a child that hangs.
-        unsafe { libc::alarm(200) };
+        unsafe {
+            libc::alarm(200)
+        };
         return match (cases.iter().find(|case| case.name == name).unwrap().body)() {
             Ok(()) => {}
             Err(Stop::Fail(error)) => panic!("{error:?}"),
@@ -94,6 +97,7 @@ pub fn run(cases: Vec<Case>) {
 }
 
 /// In a case's own process, where any output is a failure, this drops what `body` prints, such as a banner.
+#[cfg(unix)]
 pub fn without_output<T>(body: impl FnOnce() -> T) -> T {
     if std::env::var_os("ONESTREAM_TEST_CHILD").is_none() {
         return body();
@@ -152,8 +156,8 @@ impl Library {
     }
 
     /// Calls a function whose arguments are all integers or pointers.
-    pub fn call(&self, name: &str, arguments: &[usize]) -> c_long {
-        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> c_long;
+    pub fn call(&self, name: &str, arguments: &[usize]) -> i64 {
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> i64;
         let [a, b, c, d, e, f] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         // SAFETY: such arguments pass in registers, where a function ignores those that it does not take.
         unsafe { self.0.get::<Function>(name).unwrap()(a, b, c, d, e, f) }
@@ -165,6 +169,7 @@ impl Library {
     }
 
     /// Whether `address` lies in this library, which must be a libonestream.
+    #[cfg(unix)]
     pub fn holds(&self, address: *const std::ffi::c_void) -> bool {
         let base_of = |address| {
             let mut info = std::mem::MaybeUninit::<libc::Dl_info>::zeroed();
@@ -175,7 +180,7 @@ impl Library {
         base_of(address) == base_of(*unsafe { self.0.get("onestream_table") }.unwrap())
     }
 
-    pub fn count(&self, name: &str) -> c_long {
+    pub fn count(&self, name: &str) -> i64 {
         let name = CString::new(name).unwrap();
         self.call("double_count", &[name.as_ptr().cast::<c_char>() as usize])
     }
@@ -222,6 +227,10 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
 
 pub fn on_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(body).join().unwrap())
+}
+
+pub fn need_linux() -> Outcome {
+    need(cfg!(target_os = "linux"), "needs Linux")
 }
 
 pub fn threads_named(prefix: &str) -> usize {

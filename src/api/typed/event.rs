@@ -23,6 +23,9 @@ impl<K: Kind> Event<K> {
     }
 
     /// Marks the stream's work so far. Waits made earlier keep the record that they saw.
+    ///
+    /// # Errors
+    /// As for the root [`record`](crate::Event::record).
     pub fn record(&self, stream: &Stream<K>) -> Result<()> {
         self.0.record(stream)
     }
@@ -33,7 +36,11 @@ impl<K: Kind> Event<K> {
 }
 
 impl<K: Kind> EventBuilder<Event<K>> {
-    /// Makes the event. A flag that the backend lacks is an error.
+    /// Makes the event.
+    ///
+    /// # Errors
+    /// `Unavailable` if the backend does not open, `Unsupported` for a flag that it lacks, and `InvalidArgument` for
+    /// an interprocess event that keeps time.
     pub fn build(self) -> Result<Event<K>> {
         let backend = OpenBackend::of(K::provider())?;
         let checked = self

@@ -14,11 +14,21 @@ use crate::error::{Error, Result};
 use crate::link::Owner;
 
 /// A stream of the backend `K`. It dereferences to [`onestream::Stream`](crate::Stream).
+///
+/// ```
+/// let typed = onestream::cpu::Stream::new(None)?;
+/// let any: onestream::Stream = typed.clone().into();
+/// assert_eq!(onestream::cpu::Stream::try_from(any)?, typed);
+/// # Ok::<(), onestream::Error>(())
+/// ```
 #[repr(transparent)]
 pub struct Stream<K>(pub(in crate::api) AnyStream, PhantomData<fn() -> K>);
 
 impl<K: Kind> Stream<K> {
     /// A new non-blocking stream of normal priority.
+    ///
+    /// # Errors
+    /// As for the root [`new`](crate::Stream::new).
     pub fn new(device: impl DeviceArg) -> Result<Self> {
         open_device::<K>(device)?.new_stream(Priority::NORMAL, false).map(Self::wrap)
     }
@@ -30,6 +40,9 @@ impl<K: Kind> Stream<K> {
 
     /// Adopts a foreign stream, and never destroys it.
     ///
+    /// # Errors
+    /// As for the root [`from_raw`](crate::Stream::from_raw).
+    ///
     /// # Safety
     /// As for the root [`from_raw`](crate::Stream::from_raw).
     pub unsafe fn from_raw(device: impl DeviceArg, raw: *mut c_void) -> Result<Self> {
@@ -38,6 +51,9 @@ impl<K: Kind> Stream<K> {
     }
 
     /// Adopts a foreign stream, and keeps `owner` until the last clone is dropped.
+    ///
+    /// # Errors
+    /// As for the root [`from_raw`](crate::Stream::from_raw).
     ///
     /// # Safety
     /// `raw` must be a stream of this backend that lives as long as `owner`.
@@ -57,16 +73,25 @@ impl<K: Kind> Stream<K> {
     }
 
     /// A new event that completes with the stream's work so far.
+    ///
+    /// # Errors
+    /// As for the root [`record_event`](crate::Stream::record_event).
     pub fn record_event(&self) -> Result<Event<K>> {
         self.0.record_event().map(Event::wrap)
     }
 
     /// Makes this stream's later work wait for the event's latest record. The host does not wait.
+    ///
+    /// # Errors
+    /// As for the root [`wait_event`](crate::Stream::wait_event).
     pub fn wait_event(&self, event: &Event<K>) -> Result<()> {
         self.0.wait_event(event)
     }
 
     /// Makes this stream's later work wait for the other's work so far. The host does not wait.
+    ///
+    /// # Errors
+    /// As for the root [`wait_stream`](crate::Stream::wait_stream).
     pub fn wait_stream(&self, other: &Self) -> Result<()> {
         self.0.wait_stream(other)
     }
@@ -84,6 +109,9 @@ impl<K: Kind> StreamBuilder<Stream<K>> {
     }
 
     /// Makes the stream.
+    ///
+    /// # Errors
+    /// As for `build` on the builder of a root [`Stream`](crate::Stream::builder).
     pub fn build(self) -> Result<Stream<K>> {
         let device =
             self.device.clone().map_or_else(|| open_device::<K>(None), |device| OpenDevice::open(device?))?;

@@ -139,11 +139,14 @@ pub(super) fn load() -> Result<&'static Driver> {
     if let Some(driver) = DRIVER.get() {
         return Ok(driver);
     }
-    let remedy = "install it, or add its folder to LD_LIBRARY_PATH";
+    let (names, remedy): (&[&str], _) = match cfg!(windows) {
+        true => (&["nvcuda.dll"], "install it"),
+        false => (&["libcuda.so.1", "libcuda.so"], "install it, or add its folder to LD_LIBRARY_PATH"),
+    };
     // The toolkit's stub is found as libcuda.so. Once loaded, it would answer every library's request for the driver.
     let is_stub = |file: &PathBuf| file.parent().is_some_and(|folder| folder.ends_with("stubs"));
     let in_use = libraries::all_loaded("libcuda.so").find(|file| !is_stub(file));
-    let candidates = in_use.into_iter().chain(["libcuda.so.1", "libcuda.so"].map(PathBuf::from));
+    let candidates = in_use.into_iter().chain(names.iter().map(PathBuf::from));
     // SAFETY: it is NVIDIA's library.
     let library = unsafe { Library::load("NVIDIA's driver", candidates, remedy) }?;
     let driver = Driver::new(library)?;

@@ -63,7 +63,8 @@ impl Cuda {
         if stream.handle > PER_THREAD { body(stream.handle as _) } else { self.within(stream, body) }
     }
 
-    #[inline]
+    /// Not inlined, so that the callers of `on` stay short.
+    #[inline(never)]
     fn within<T>(&self, stream: RawStream, body: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
         let context = self.contexts.resolve_here(stream.device, stream.context, contexts::current()?)?;
         contexts::inside(context, || body(stream.handle as _))

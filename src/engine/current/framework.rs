@@ -38,6 +38,7 @@ impl Traits {
 ///
 /// # Safety
 /// `current` must return a stream of that device that lives as long as `owner`'s result, or for good.
+#[doc(hidden)]
 pub unsafe trait Framework<S>: Send + Sync + 'static {
     /// How it behaves.
     fn traits(&self) -> Result<Traits>;

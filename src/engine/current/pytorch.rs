@@ -14,8 +14,8 @@ use crate::backend::names::{Device, Name};
 use crate::engine::plugins;
 use crate::engine::streams::{Owner, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::libraries;
 use crate::os::sync::lock;
+use crate::os::{libraries, system};
 
 const NAME: &str = "torch";
 const LIBRARIES: [(&str, &str); 2] = [("libtorch_cuda.so", "cuda"), ("libtorch_hip.so", "hip")];
@@ -70,6 +70,7 @@ pub(crate) fn attach() -> Result<()> {
     if attach::is_attached(NAME) {
         return Ok(());
     }
+    system::require("following PyTorch", &["linux"])?;
     let found = LIBRARIES.iter().find_map(|(file, backend)| Some((libraries::find_loaded(file)?, backend)));
     let (library, backend) = found.ok_or_else(|| {
         Error::unavailable("neither libtorch_cuda.so nor libtorch_hip.so is loaded: import or link a GPU build of PyTorch first")

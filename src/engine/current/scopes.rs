@@ -163,10 +163,13 @@ pub(crate) fn leave(token: u64) -> Result<()> {
         None => Some((thread.scopes.pop_quickly(take)?, thread.needs_notice())),
         Some(_) => None,
     });
-    let Some(((device, saved_device, _dropped_last), needs_notice)) = plain else { return leave_any(token) };
+    let Some(((device, saved_device, choice), needs_notice)) = plain else { return leave_any(token) };
     let restored = restore_device(device, saved_device);
     if needs_notice {
         after_change();
+    }
+    if let Choice::Stream(stream) = choice {
+        stream.park();
     }
     restored
 }

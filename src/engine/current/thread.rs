@@ -14,7 +14,7 @@ use super::posted;
 use super::stack::{Keyed, Stack};
 use crate::backend::HostWork;
 use crate::engine::devices::DeviceState;
-use crate::engine::streams::Stream;
+use crate::engine::streams::{Stream, parked};
 use crate::os::{self, exit};
 
 /// Tokens are unique in the process, because a task takes its scopes to other threads. A thread takes this
@@ -245,6 +245,7 @@ fn clean_up() {
     os::thread::restricted(|| {
         state.caches.iter().for_each(|forget| forget());
         drop(state);
+        parked::release();
     });
 }
 

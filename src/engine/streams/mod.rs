@@ -1,7 +1,9 @@
 //! A counted handle to a queue of work, and the calls that concern only that queue.
 //!
 //! Who owns the queue is its [`Origin`]. What happens when the last handle goes is the pool's business.
+#![allow(unsafe_code)]
 
+pub(crate) mod parked;
 pub(crate) mod pool;
 mod record;
 
@@ -23,6 +25,13 @@ use crate::os::sync::lock;
 pub(crate) struct Stream(pub Arc<Record>);
 
 impl Stream {
+    /// The same reference, which stays counted.
+    #[inline(always)]
+    pub fn into_record(self) -> Arc<Record> {
+        // SAFETY: the handle is never dropped, so the reference has one holder.
+        unsafe { std::ptr::read(&std::mem::ManuallyDrop::new(self).0) }
+    }
+
     #[inline]
     pub fn info(&self) -> &StreamInfo {
         &self.0.info
@@ -36,7 +45,7 @@ impl Stream {
     #[inline]
     pub fn gate(&self) -> StreamGate<'_> {
         let Record { info, device, lock, .. } = &*self.0;
-        StreamGate { gate: device.gate(), raw: info.raw, thread: info.thread, lock }
+        StreamGate { gate: device.gate(), raw: &info.raw, thread: info.thread, lock }
     }
 
     /// The record that all handles to this queue have in common.
@@ -123,6 +132,7 @@ impl Stream {
         // Written only once, since threads that enqueue would otherwise fight over its cache line.
         if !self.listed().had_host_work.load(Ordering::Relaxed) {
             self.listed().had_host_work.store(true, Ordering::Relaxed);
+            self.release_if_parked();
         }
         if !self.device().capabilities().capture {
             return pass.driver.enqueue(pass.raw, work);

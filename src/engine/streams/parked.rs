@@ -1,0 +1,68 @@
+//! Lets a thread enter the same stream again without touching its count of references.
+//!
+//! A scope holds a reference, and the two atomic operations for that are over a third of its cost. So leaving
+//! *parks* the reference on the thread, and the next scope of that stream takes it back.
+//!
+//! A parked reference goes when this thread drops the stream's last handle. If another thread drops it, the
+//! reference stays until this one leaves a scope or ends. So only a stream whose late release nobody can
+//! notice is parked: its queue merely returns to the pool later.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{Origin, Record, Stream};
+
+thread_local! {
+    // It has no destructor, so it is still there for other thread-locals' destructors.
+    static PARKED: ManuallyDrop<Cell<Option<Arc<Record>>>> = const { ManuallyDrop::new(Cell::new(None)) };
+}
+
+#[inline(always)]
+fn swap(record: Option<Arc<Record>>) -> Option<Arc<Record>> {
+    PARKED.with(|parked| parked.replace(record))
+}
+
+/// Drops this thread's parked reference.
+pub(crate) fn release() {
+    drop(swap(None));
+}
+
+impl Stream {
+    /// A clone, which is the parked reference if that is to this stream.
+    #[inline(always)]
+    pub fn unpark_or_clone(&self) -> Self {
+        Self(swap(None).filter(|parked| Arc::ptr_eq(parked, &self.0)).unwrap_or_else(|| self.0.clone()))
+    }
+
+    /// Drops this handle, or parks it. The caller must have arranged for [`release`] when the thread ends.
+    #[inline(always)]
+    pub fn park(self) {
+        // An owner's release can be seen, a failure of host work is logged at the last drop, and a green context
+        // may be destroyed after it.
+        let Record { origin, had_host_work, device, info, .. } = &*self.0;
+        let is_in_partition = info.raw.state != 0 && device.capabilities().partitions;
+        let can_linger = matches!(origin, Origin::Default | Origin::Owned { .. })
+            && !had_host_work.load(Ordering::Relaxed)
+            && !is_in_partition;
+        if can_linger && Arc::strong_count(&self.0) > 1 {
+            drop(swap(Some(self.into_record())));
+        }
+    }
+
+    /// Drops this thread's parked reference, if that is to this stream.
+    #[inline]
+    pub(super) fn release_if_parked(&self) {
+        swap(swap(None).filter(|parked| !Arc::ptr_eq(parked, &self.0)));
+    }
+}
+
+impl Drop for Stream {
+    #[inline]
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0) == 2 {
+            self.release_if_parked();
+        }
+    }
+}
