@@ -11,35 +11,36 @@ ROOT = Path(__file__).resolve().parents[1]
 Figures = dict[str, dict[str, float]]
 
 
-class Target(NamedTuple):
+class Row(NamedTuple):
     operation: str
     peer: str
-    speed_up: float
-    """The least that the peer's time divided by ours may be."""
     ours: str = "onestream"
 
 
-TARGETS = [
-    Target("current stream, device named", "c10", 5),
-    Target("current stream, current device", "c10", 5),
-    Target("enter and leave a scope", "c10", 5),
-    Target("current stream, 16 threads", "one thread", 1 / 1.2),
-    *(Target(name, "driver", 1 / 1.2) for name in ("query", "synchronize", "record", "wait_stream")),
-    Target("new stream, dropped", "cudarc", 5),
-    Target("memset, then await", "blocking synchronize", 1 / 2),
-    Target("memset, then await", "cuLaunchHostFunc", 3),
-    Target("current stream, device named", "c10", 1, "C ABI"),
-    Target("current stream, device named", "c10", 1, "our c10 headers"),
-    Target("extension: current stream", "c10", 2),
-    Target("Python: current_stream()", "CuPy", 1.5),
-    Target("Python: with s", "CuPy", 2),
-    Target("Python: wait_stream", "cuda.core", 1.5),
-    Target("PyTorch attached: current_stream()", "PyTorch", 25),
-    Target("PyTorch attached: with s", "PyTorch", 1),
-    Target("PyTorch and CuPy attached: with s", "PyTorch", 1),
-    Target("a small CuPy op in a scope", "CuPy alone", 1 / 1.03),
-    Target("cpu: a million jobs", "crossbeam", 1 / 1.5),
+CHECKED = "driver, with the checks that protect captures"
+ROWS = [
+    Row("current stream, device named", "c10"),
+    Row("current stream, current device", "c10"),
+    Row("enter and leave a scope", "c10"),
+    *(Row(name, peer) for name in ("query", "synchronize") for peer in (CHECKED, "driver")),
+    Row("record", "driver"),
+    Row("wait_stream", "driver"),
+    Row("new stream, dropped", "cudarc"),
+    Row("memset, then await", "blocking synchronize"),
+    Row("memset, then await", "cuLaunchHostFunc"),
+    Row("current stream, device named", "c10", "C ABI"),
+    Row("current stream, device named", "c10", "our c10 headers"),
+    Row("extension: current stream", "c10"),
+    Row("Python: current_stream()", "CuPy"),
+    Row("Python: with s", "CuPy"),
+    Row("Python: wait_stream", "cuda.core"),
+    Row("PyTorch attached: current_stream()", "PyTorch"),
+    Row("PyTorch attached: with s", "PyTorch"),
+    Row("PyTorch and CuPy attached: with s", "PyTorch"),
+    Row("a small CuPy op in a scope", "CuPy alone"),
+    Row("cpu: a million jobs", "crossbeam"),
 ]
+"""The main table. Every other figure goes into the second."""
 
 
 def output(*command: str | Path) -> str:
@@ -69,29 +70,33 @@ def measure(folder: Path) -> Figures:
     return figures
 
 
-def label(target: Target) -> str:
-    return target.operation if target.ours == "onestream" else f"{target.ours}: {target.operation}"
+def label(row: Row) -> str:
+    return row.operation if row.ours == "onestream" else f"{row.ours}: {row.operation}"
 
 
-def speed_up(target: Target, figures: Figures) -> float:
-    return figures[target.operation][target.peer] / figures[target.operation][target.ours]
+def speed_up(row: Row, figures: Figures) -> float:
+    return figures[row.operation][row.peer] / figures[row.operation][row.ours]
 
 
-def ratio(value: float, like: float) -> str:
-    """Words a ratio the way its target is worded."""
-    return f"{value:.3g}x faster" if like >= 1 else f"{1 / value:.3g}x its time"
+def ratio(speed_up: float) -> str:
+    return f"{speed_up:.3g}x faster" if speed_up >= 1 else f"{1 / speed_up:.2f}x its time"
 
 
 def tables(figures: Figures) -> str:
-    lines = ["| Operation | onestream, ns | Peer | Peer, ns | Ratio | Target | Met |", "|" + " --- |" * 7]
+    lines = ["| Operation | onestream, ns | Peer | Peer, ns | Ratio |", "|" + " --- |" * 5]
     shown = set()
-    for target in TARGETS:
-        times, reached = figures[target.operation], speed_up(target, figures)
-        shown |= {(target.operation, target.ours), (target.operation, target.peer)}
-        cells = [label(target), f"{times[target.ours]:.1f}", target.peer, f"{times[target.peer]:.1f}"]
-        cells += [ratio(reached, target.speed_up), ratio(target.speed_up, target.speed_up)]
-        lines.append(f"| {' | '.join(cells)} | {'yes' if reached >= target.speed_up else '**no**'} |")
-    lines += ["", "| Without a target | onestream | Beside | Its figure |", "|" + " --- |" * 4]
+    for row in ROWS:
+        times = figures[row.operation]
+        shown |= {(row.operation, row.ours), (row.operation, row.peer)}
+        cells = [
+            label(row),
+            f"{times[row.ours]:.1f}",
+            row.peer,
+            f"{times[row.peer]:.1f}",
+            ratio(speed_up(row, figures)),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    lines += ["", "| Operation | onestream | Beside | Its figure |", "|" + " --- |" * 4]
     for operation, times in figures.items():
         others = [name for name in times if name != "onestream" and (operation, name) not in shown]
         lines += [f"| {operation} | {times['onestream']:.1f} | {name} | {times[name]:.1f} |" for name in others]
@@ -104,14 +109,12 @@ def chart(figures: Figures, path: Path) -> None:
     from matplotlib import pyplot, rcParams, ticker
 
     rcParams["svg.fonttype"] = "none"
-    labels = [f"{label(target)} / {target.peer}" for target in TARGETS]
+    labels = [f"{label(row)} / {row.peer}" for row in ROWS]
     figure, axes = pyplot.subplots(figsize=(9, 6), layout="constrained")
-    axes.barh(labels, [speed_up(target, figures) - 1 for target in TARGETS], left=1, label="measured")
-    axes.plot([target.speed_up for target in TARGETS], labels, "k|", markersize=14, label="target")
+    axes.barh(labels, [speed_up(row, figures) - 1 for row in ROWS], left=1)
     axes.set(xscale="log", xlabel="the peer's time divided by onestream's", xlim=(0.4, 100))
     axes.xaxis.set_major_formatter(ticker.FormatStrFormatter("%gx"))
     axes.invert_yaxis()
-    axes.legend()
     figure.savefig(path, metadata={"Date": None})
 
 

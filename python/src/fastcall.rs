@@ -1,6 +1,6 @@
-//! A Python function named `__exit__` that calls a Rust value.
+//! The calls between Python and Rust that every `with` makes, without the layers that are usual on the way.
 //!
-//! A class with `__call__` would get its arguments in a new tuple, through PyO3's layers. That alone makes
+//! As a class with `__call__`, `__exit__` would get its arguments in a new tuple, through PyO3. That alone makes
 //! `with stream:` a fifth slower.
 #![allow(unsafe_code)]
 
@@ -59,7 +59,7 @@ unsafe extern "C" fn destroy<T>(capsule: *mut PyObject) {
     });
 }
 
-/// `callee` is dropped with the function.
+/// A Python function named `__exit__` that calls `callee`, and drops it when it goes.
 pub fn function<T: Callee>(py: Python<'_>, callee: T) -> PyResult<Py<PyAny>> {
     let definition: &'static ffi::PyMethodDef = &const {
         ffi::PyMethodDef {
@@ -93,5 +93,34 @@ pub fn is_unshared(object: &Bound<'_, PyAny>) -> bool {
         return ffi::PyUnstable_Object_IsUniquelyReferenced(object.as_ptr()) != 0;
         #[cfg(not(Py_GIL_DISABLED))]
         return ffi::Py_REFCNT(object.as_ptr()) == 1;
+    }
+}
+
+/// A function of Python's that takes no arguments, and runs no Python code if it is written in C.
+pub struct Getter {
+    function: Py<PyAny>,
+    /// The C function and its module, if it is one.
+    direct: Option<(ffi::PyCFunction, usize)>,
+}
+
+impl Getter {
+    pub fn new(function: Bound<'_, PyAny>) -> Self {
+        let object = function.as_ptr();
+        // SAFETY: the object is live, and is asked only once it is known to be a C function.
+        let direct = unsafe {
+            (ffi::PyCFunction_CheckExact(object) != 0
+                && ffi::PyCFunction_GetFlags(object) == ffi::METH_NOARGS)
+                .then(|| {
+                    Some((ffi::PyCFunction_GetFunction(object)?, ffi::PyCFunction_GetSelf(object) as usize))
+                })
+        };
+        Self { function: function.unbind(), direct: direct.flatten() }
+    }
+
+    #[inline]
+    pub fn call<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let Some((function, module)) = self.direct else { return self.function.bind(py).call0() };
+        // SAFETY: this is how Python calls such a function, and `self.function` keeps the module alive.
+        unsafe { Bound::from_owned_ptr_or_err(py, function(module as _, null_mut())) }
     }
 }

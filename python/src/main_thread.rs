@@ -9,15 +9,15 @@ use pyo3::prelude::*;
 use crate::calls::is_closed;
 
 unsafe extern "C" {
-    safe fn PyThread_get_thread_ident() -> c_ulong;
+    safe fn pthread_self() -> c_ulong;
 }
 
 static MAIN: AtomicU64 = AtomicU64::new(0);
 
-/// What `threading.get_ident()` gives.
+/// What `threading.get_ident()` gives, without the two calls that Python makes on the way.
 #[inline]
 pub fn ident() -> u64 {
-    PyThread_get_thread_ident() as _
+    pthread_self() as _
 }
 
 #[pyfunction]

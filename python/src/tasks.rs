@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 use pyo3::prelude::*;
 
 use crate::calls::call;
+use crate::fastcall::Getter;
 use crate::held::Shared;
 
 /// asyncio's `_get_running_loop` and `current_task`, once asyncio is imported.
-static ASYNCIO: OnceLock<[Py<PyAny>; 2]> = OnceLock::new();
+static ASYNCIO: OnceLock<(Getter, Py<PyAny>)> = OnceLock::new();
 /// For each other scheduler that is imported, a function that gives its running task or None.
 static OTHERS: Shared<Vec<Py<PyAny>>> = Shared::new(Vec::new());
 
@@ -20,8 +21,8 @@ pub struct Task {
 }
 
 #[pyfunction]
-pub fn watch_asyncio(running_loop: Py<PyAny>, current_task: Py<PyAny>) {
-    ASYNCIO.get_or_init(|| [running_loop, current_task]);
+pub fn watch_asyncio(running_loop: Bound<'_, PyAny>, current_task: Py<PyAny>) {
+    ASYNCIO.get_or_init(|| (Getter::new(running_loop), current_task));
 }
 
 /// Adds a scheduler. One that is added `first` is asked before the others.
@@ -36,8 +37,8 @@ pub fn current(py: Python<'_>) -> PyResult<Option<Task>> {
         call(current_task.bind(py), ())
             .map(|task| (!task.is_none()).then(|| Task { id: task.as_ptr().addr(), is_asyncio }))
     };
-    if let Some([running_loop, current_task]) = ASYNCIO.get()
-        && !running_loop.bind(py).call0()?.is_none()
+    if let Some((running_loop, current_task)) = ASYNCIO.get()
+        && !running_loop.call(py)?.is_none()
     {
         return ask(current_task, true);
     }

@@ -54,6 +54,28 @@ struct Blocks {
     spares: Vec<(Py<PyAny>, usize)>,
 }
 
+impl Blocks {
+    #[inline]
+    fn keep_spare(&mut self, key: usize, function: &Bound<'_, PyAny>) {
+        if self.spares.len() < SPARES {
+            self.spares.push((function.clone().unbind(), key));
+        }
+    }
+
+    /// Nearly every block ends in order, on its own thread, with nothing to check. This gives the token of such a one.
+    #[inline]
+    fn end_plainly(&mut self, key: usize, thread: u64, function: &Bound<'_, PyAny>) -> Option<u64> {
+        let block = &mut self.all[key];
+        let Scope { token, label, earlier, check: None } = *block.scope.as_ref()? else { return None };
+        if token != self.latest || block.thread != thread || label.object != block.bound_to {
+            return None;
+        }
+        (block.scope, self.latest) = (None, earlier);
+        self.keep_spare(key, function);
+        Some(token)
+    }
+}
+
 static BLOCKS: Shared<Blocks> = Shared::new(Blocks {
     all: Slab::new(),
     unpaired: Vec::new(),
@@ -239,6 +261,20 @@ struct Exit(usize);
 impl fastcall::Callee for Exit {
     #[inline]
     fn call(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
+        let (py, thread) = (function.py(), main_thread::ident());
+        let plain = blocks(py, |blocks| {
+            (arguments.len() == 3).then(|| blocks.end_plainly(self.0, thread, function))?
+        });
+        let Some(token) = plain else { return self.end_any(function, arguments) };
+        let left = front::leave(token);
+        current::forget_last_read(py);
+        left.raise().and_then(|()| interrupts::raise_deferred(py))
+    }
+}
+
+impl Exit {
+    #[inline(never)]
+    fn end_any(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
         let py = function.py();
         let (bound_to, thread) = blocks(py, |Blocks { all, .. }| (all[self.0].bound_to, all[self.0].thread));
         let (label, kind) = match arguments {
@@ -246,10 +282,10 @@ impl fastcall::Callee for Exit {
             [object, kind, _, _] if bound_to == 0 => (label_of(object)?, kind),
             _ => return Err(PyTypeError::new_err("__exit__ takes an exception's type, value and traceback")),
         };
-        let taken = blocks(py, |Blocks { all, latest, spares, .. }| {
-            let scope = all[self.0].scope.take_if(|scope| scope.label.object == label)?;
-            spares.extend((spares.len() < SPARES).then(|| (function.clone().unbind(), self.0)));
-            Some((*latest == scope.token, scope))
+        let taken = blocks(py, |blocks| {
+            let scope = blocks.all[self.0].scope.take_if(|scope| scope.label.object == label)?;
+            blocks.keep_spare(self.0, function);
+            Some((blocks.latest == scope.token, scope))
         });
         let Some((is_latest, scope)) = taken else {
             return if label == 0 { Ok(()) } else { leave_by_hand(py, label) };

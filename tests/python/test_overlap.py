@@ -117,8 +117,10 @@ def test_gevent_gets_a_warning_that_names_it():
         def work():
             with onestream.Stream("cpu"):
                 gevent.sleep(0)
-        with warnings.catch_warnings(record=True) as caught:
-            gevent.joinall([gevent.spawn(work) for _ in range(20)], raise_error=True)
-        assert len(caught) == 1 and "gevent" in str(caught[0].message), [str(each.message) for each in caught]
+        # On free-threaded Python, catch_warnings does not reach other greenlets.
+        caught = []
+        warnings.showwarning = lambda message, *_: caught.append(str(message))
+        gevent.joinall([gevent.spawn(work) for _ in range(20)], raise_error=True)
+        assert len(caught) == 1 and "gevent" in caught[0], caught
         assert onestream.current_stream("cpu") == onestream.default_stream("cpu")
     """)

@@ -78,7 +78,7 @@ def test_exit_is_clean_with_a_thread_in_python_code_that_we_called(call):
     "work",
     [
         "lambda: Slow()",
-        "Slow().run",
+        "made_on_a_thread(Slow).run",
         "lambda: setattr(local, 'value', Slow())",
         "lambda: (_ for _ in ()).throw(SlowError())",
         "lambda: onestream.Stream.from_external(Slow())",
@@ -91,6 +91,12 @@ def test_exit_is_clean_while_an_object_of_some_work_is_dropped_or_printed(work):
             __cuda_stream__, __del__, run = (0, 0), forever, lambda self: None
         class SlowError(Exception):
             __str__ = forever
+        def made_on_a_thread(make):
+            # Free-threaded Python finalizes an object on the thread that made it, unless that has ended.
+            made = []
+            maker = threading.Thread(target=lambda: made.append(make()))
+            maker.start(), maker.join()
+            return made.pop()
         stream, gate = onestream.Stream("cpu"), threading.Event()
         stream.enqueue(gate.wait), stream.enqueue({work}), gate.set()
         assert started.wait(30)
