@@ -26,10 +26,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     for request in 0..REQUESTS {
         // The task holds this until it ends, which is how the pool knows its least used stream.
         let stream = pool.stream();
-        tasks.push((request, tokio::spawn(async move { answer(request).on_stream(&stream).await })));
+        tasks.push((request, tokio::spawn(async move { answer(request).try_on_stream(&stream).await })));
     }
     for (request, task) in tasks {
-        if task.await??? != usize::from(request) * BYTES {
+        if task.await?? != usize::from(request) * BYTES {
             return Err(format!("request {request} got a wrong answer").into());
         }
     }

@@ -48,7 +48,7 @@ pub fn run(
 
         work.wait_event(&uploading[1])?;
         computing[0].record(work)?;
-        work.scope(|| compute.run(on_device, *len))??;
+        work.try_scope(|| compute.run(on_device, *len))?;
         computing[1].record(work)?;
 
         download.wait_event(&computing[1])?;
