@@ -19,8 +19,8 @@ attached: set[str] = set()
 """Those of `KNOWN` that were attached from here."""
 _is_unified = False
 _uses_frames = False
-_unprepared: dict[str, Any] = {}
-"""The attached modules with a stream per thread that `prepare_for_frames` has yet to see."""
+_unprepared: dict[str, Callable[[], None]] = {}
+"""What `prepare_for_frames` has yet to do, for each attached framework."""
 
 
 def _attach_torch(torch: Any) -> None:
@@ -74,11 +74,19 @@ class _Framework(NamedTuple):
     """Whether this build of it runs on a device."""
     unify: Callable[[], object] = lambda: None
     unpatch: Callable[[], None] = lambda: None
+    prepare: Callable[[Any], None] | None = None
+    """Readies it for frames, if it has a stream for each thread."""
 
 
 KNOWN = {
-    "torch": _Framework("torch", _attach_torch, _is_gpu_torch),
-    "cupy": _Framework("cupy", _cupy.attach, unify=_cupy.unify, unpatch=_cupy.unpatch),
+    "torch": _Framework("torch", _attach_torch, _is_gpu_torch, prepare=lambda torch: None),
+    "cupy": _Framework(
+        "cupy",
+        _cupy.attach,
+        unify=_cupy.unify,
+        unpatch=_cupy.unpatch,
+        prepare=lambda cupy: _cupy_blocks.install(cupy.cuda),
+    ),
     "paddle": _Framework("paddle", _attach_paddle, lambda paddle: hasattr(paddle, "device") and _paddle_places(paddle)),
     "numba": _Framework("numba.cuda", _numba.attach, unify=_numba.patch, unpatch=_numba.unpatch),
     "tvm_ffi": _Framework("tvm_ffi", _attach_tvm_ffi),
@@ -97,8 +105,8 @@ def attach(name: str) -> None:
     attached.add(name)
     if _is_unified:
         KNOWN[name].unify()
-    if name in ("torch", "cupy"):
-        _unprepared[name] = module
+    if prepare := KNOWN[name].prepare:
+        _unprepared[name] = functools.partial(prepare, module)
     if _uses_frames:
         prepare_for_frames()
 
@@ -156,13 +164,13 @@ def prepare_for_frames() -> None:
     """Lets frames keep the stream that a task chooses through PyTorch's or CuPy's own `with`."""
     global _uses_frames
     _uses_frames = True
-    while _unprepared:
-        name, module = _unprepared.popitem()
+    for name in list(_unprepared):
+        if (prepare := _unprepared.pop(name, None)) is None:
+            continue
         # A frame looks only at the backends that are open. Without a GPU there is nothing to look at.
         with contextlib.suppress(Error):
             _native.device_count(gpu_backend(name))
-        if name == "cupy":
-            _cupy_blocks.install(module.cuda)
+        prepare()
 
 
 def attach_automatically() -> None:
