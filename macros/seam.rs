@@ -27,7 +27,11 @@ macro_rules! seam {
                     }
                 }
             }
-            if Seam::is_local() { Local.$method($($argument),*) } else { routed($($argument),*) }
+            if Seam::is_local() {
+                return Local.$method($($argument),*);
+            }
+            $crate::os::hint::cold_path();
+            routed($($argument),*)
         })*
     };
 }

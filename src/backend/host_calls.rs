@@ -79,11 +79,13 @@ impl HostCalls {
     /// That failure.
     #[inline]
     pub fn report(&self, stream: RawStream, mark: u64) -> Result<()> {
-        if !self.0.any_failed.load(Ordering::Acquire) {
-            return Ok(());
-        }
+        if self.0.any_failed.load(Ordering::Acquire) { self.look_for_failure(&stream, mark) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn look_for_failure(&self, stream: &RawStream, mark: u64) -> Result<()> {
         let now = self.0.clock.load(Ordering::Relaxed);
-        lock(&self.0.failures).get_mut(&stream).map_or(Ok(()), |failures| failures.report(mark, now))
+        lock(&self.0.failures).get_mut(stream).map_or(Ok(()), |failures| failures.report(mark, now))
     }
 
     /// Drops a destroyed stream's failures, since the next stream may get the same handle.

@@ -78,7 +78,7 @@ impl CaptureLock {
         taken.then(|| Shared { word: &self.seat, is_seat: true })
     }
 
-    #[inline(never)]
+    #[cold]
     fn share_counted(&self, nested: bool) -> Shared<'_> {
         if self.state.fetch_add(1, Ordering::Acquire) & WANTED != 0 {
             self.state.fetch_sub(1, Ordering::Relaxed);

@@ -72,7 +72,7 @@ impl Gate {
     /// Runs `body` on the driver, and names the backend and `operation` in its error.
     #[inline(always)]
     pub fn pass<T>(&self, operation: &str, body: impl FnOnce(Driver) -> Result<T>) -> Result<T> {
-        let outcome = match self.is_inherited() || (!self.reentrant && thread::is_restricted()) {
+        let outcome = match self.is_inherited() | (thread::is_restricted() & !self.reentrant) {
             true => Err(self.refusal()),
             false => body(self.backend),
         };
@@ -179,7 +179,11 @@ pub(crate) struct StreamGate<'a> {
 impl<'a> StreamGate<'a> {
     #[inline]
     pub fn check_thread(self) -> Result<()> {
-        if self.thread == 0 || self.thread == thread::number() { Ok(()) } else { Err(bound_to_thread()) }
+        #[cold]
+        fn check_is(owner: u64) -> Result<()> {
+            if owner == thread::number() { Ok(()) } else { Err(bound_to_thread()) }
+        }
+        if self.thread == 0 { Ok(()) } else { check_is(self.thread) }
     }
 
     /// For a call that is right whatever the stream's state, and that changes nothing in a capture.

@@ -186,7 +186,10 @@ pub(crate) fn enter_stream(stream: &Stream, label: Label) -> Result<u64> {
         Stream::Local(local) if Seam::is_local() => {
             scopes::enter(local.device(), Some(local.unpark_or_clone()), label)
         }
-        _ => through_seam(stream, label),
+        _ => {
+            crate::os::hint::cold_path();
+            through_seam(stream, label)
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod exceptions;
 pub(crate) mod exit;
 pub(crate) mod fork;
+pub(crate) mod hint;
 pub(crate) mod libraries;
 pub(crate) mod memory;
 mod platform;

@@ -29,10 +29,16 @@ pub(super) fn swap(context: usize) -> Result<usize> {
     Ok(before)
 }
 
-/// Puts a context back. A failure here must not strand the thread, so it is tried once more, blindly.
+/// Puts a context back. A failure here must not strand the thread, so it is tried once more.
 #[inline]
 pub(super) fn restore(context: usize) -> Result<()> {
-    swap(context).map(drop).or_else(|_| cu!(cuCtxSetCurrent(context as CUcontext)))
+    #[cold]
+    fn set(context: usize) -> Result<()> {
+        let attempt = || cu!(cuCtxSetCurrent(context as CUcontext));
+        attempt().or_else(|_| attempt())
+    }
+    let mut now = std::ptr::null_mut();
+    if cu_status!(cuCtxGetCurrent(&mut now)) == 0 && now as usize == context { Ok(()) } else { set(context) }
 }
 
 #[inline]
@@ -84,7 +90,6 @@ impl Contexts {
     }
 
     /// As `resolve`, but for 0 the thread's green context if it has one on the device.
-    #[inline]
     pub fn resolve_here(&self, device: usize, context: usize, current: usize) -> Result<usize> {
         if context == 0 && self.is_green_on(device, current)? {
             Ok(current)
@@ -93,10 +98,24 @@ impl Contexts {
         }
     }
 
+    #[inline(always)]
+    pub fn is_primary(&self, device: usize, context: usize) -> bool {
+        self.0.get(device).and_then(|(_, primary)| primary.get()) == Some(&context)
+    }
+
+    /// Makes current what `resolve_here` gives, where the thread's context is `before`, and returns that.
+    #[cold]
+    pub fn switch(&self, device: usize, context: usize, before: usize) -> Result<usize> {
+        let wanted = self.resolve_here(device, context, before)?;
+        if wanted != before {
+            cu!(cuCtxSetCurrent(wanted as _))?;
+        }
+        Ok(before)
+    }
+
     /// `current` must be the thread's context.
-    #[inline]
     pub fn is_green_on(&self, device: usize, current: usize) -> Result<bool> {
-        if current == 0 || self.0[device].1.get() == Some(&current) || !driver_has_green_contexts() {
+        if current == 0 || self.is_primary(device, current) || !driver_has_green_contexts() {
             return Ok(false);
         }
         let mut green = std::ptr::null_mut();

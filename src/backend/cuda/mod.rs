@@ -21,6 +21,7 @@ use super::{
     MemoryKind, PriorityRange, RawEvent, RawStream,
 };
 use crate::error::Result;
+use crate::os::hint::cold_path;
 use crate::os::libraries::text_or;
 use crate::swallowed::OrWarn;
 
@@ -60,10 +61,15 @@ impl Cuda {
     /// For calls that a created stream answers in any context, and a default stream only in its own.
     #[inline]
     fn on<T>(&self, stream: RawStream, body: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
-        if stream.handle > PER_THREAD { body(stream.handle as _) } else { self.within(stream, body) }
+        if stream.handle > PER_THREAD {
+            body(stream.handle as _)
+        } else {
+            cold_path();
+            self.within(stream, body)
+        }
     }
 
-    /// Not inlined, so that the callers of `on` stay short.
+    /// Out of line, so that the callers of `on` stay short.
     #[inline(never)]
     fn within<T>(&self, stream: RawStream, body: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
         let context = self.contexts.resolve_here(stream.device, stream.context, contexts::current()?)?;
@@ -119,11 +125,8 @@ unsafe impl Backend for Cuda {
 
     fn switch_device(&self, device: usize, context: usize) -> Result<usize> {
         let before = contexts::current()?;
-        let wanted = self.contexts.resolve_here(device, context, before)?;
-        if wanted != before {
-            cu!(cuCtxSetCurrent(wanted as _))?;
-        }
-        Ok(before)
+        let is_there = context == 0 && self.contexts.is_primary(device, before);
+        if is_there { Ok(before) } else { self.contexts.switch(device, context, before) }
     }
 
     fn restore_device(&self, saved: usize) -> Result<()> {

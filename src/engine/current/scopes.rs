@@ -1,10 +1,13 @@
 //! Entering and leaving scopes. Leaving ends the entries with the scope's token, wherever they are, and no other.
 
+use std::mem::ManuallyDrop;
+
 use super::thread::{self, Choice, Entry, Handed, Key, Label, Role};
 use super::{attached, handover, posted};
 use crate::engine::devices::DeviceState;
 use crate::engine::streams::Stream;
 use crate::error::{Error, ErrorKind, Result, contain};
+use crate::os::hint::cold_path;
 use crate::swallowed::OrWarn;
 
 const MAX_DEPTH: usize = 1 << 16;
@@ -69,13 +72,21 @@ pub(crate) fn end_posted() {
 #[inline(always)]
 pub(crate) fn enter(device: &'static DeviceState, stream: Option<Stream>, label: Label) -> Result<u64> {
     let (token, has_more_to_do) = match stream {
-        Some(stream) if attached::any() => enter_with_frameworks(stream, label)?,
+        Some(stream) if attached::any() => {
+            cold_path();
+            enter_with_frameworks(stream, label)?
+        }
         stream => {
             let saved_device = switch_to(device, stream.as_ref())?;
             push(device, stream, label, saved_device, Vec::new)
         }
     };
-    if has_more_to_do { finish_entering(token) } else { Ok(token) }
+    if has_more_to_do {
+        cold_path();
+        finish_entering(token)
+    } else {
+        Ok(token)
+    }
 }
 
 #[inline(never)]
@@ -124,20 +135,22 @@ fn push(
     saved_device: usize,
     handed: impl FnOnce() -> Vec<Handed>,
 ) -> (u64, bool) {
+    // If it had to be dropped on a panic, every argument would be copied to the stack twice first.
+    let stream = ManuallyDrop::new(stream);
     thread::with(
         #[inline(always)]
-        |thread| {
+        move |thread| {
             let token = thread.new_token();
-            thread.scopes.push_with(|| Entry {
+            thread.scopes.push_with(move || Entry {
                 token,
                 role: if stream.is_some() { Role::StreamScope } else { Role::DeviceScope },
                 label,
                 device: Some(device),
-                choice: stream.map_or(Choice::None, Choice::Stream),
+                choice: ManuallyDrop::into_inner(stream).map_or(Choice::None, Choice::Stream),
                 saved_device: Some(saved_device),
                 handed: handed(),
             });
-            (token, thread.scopes.height() > MAX_DEPTH || thread.needs_notice())
+            (token, (thread.scopes.height() > MAX_DEPTH) | thread.needs_notice())
         },
     )
 }
@@ -163,9 +176,13 @@ pub(crate) fn leave(token: u64) -> Result<()> {
         None => Some((thread.scopes.pop_quickly(take)?, thread.needs_notice())),
         Some(_) => None,
     });
-    let Some(((device, saved_device, choice), needs_notice)) = plain else { return leave_any(token) };
+    let Some(((device, saved_device, choice), needs_notice)) = plain else {
+        cold_path();
+        return leave_any(token);
+    };
     let restored = restore_device(device, saved_device);
     if needs_notice {
+        cold_path();
         after_change();
     }
     if let Choice::Stream(stream) = choice {

@@ -72,9 +72,10 @@ impl<T: Keyed> Stack<T> {
     /// up, as `take` may, where there is more to do than that.
     #[inline(always)]
     pub fn pop_quickly<Taken>(&mut self, take: impl FnOnce(&mut T) -> Option<Taken>) -> Option<Taken> {
-        let Slot::Filled(top) = self.slots.last_mut().filter(|_| self.gap_slots | self.indexed == 0)? else {
+        if self.gap_slots | self.indexed != 0 {
             return None;
-        };
+        }
+        let Slot::Filled(top) = self.slots.last_mut()? else { return None };
         take(top).inspect(|_| std::mem::forget(self.slots.pop()))
     }
 

@@ -190,18 +190,23 @@ impl Thread {
     /// Whether anything must be told of a change, or scopes may have been posted.
     #[inline]
     pub fn needs_notice(&self) -> bool {
-        self.has_answers || !self.caches.is_empty() || self.posted_seen != posted::count()
+        self.has_answers | !self.caches.is_empty() | (self.posted_seen != posted::count())
     }
 
     #[inline]
     pub fn new_token(&mut self) -> u64 {
-        static NEXT_BLOCK: AtomicU64 = AtomicU64::new(TOKEN_BLOCK);
         if self.next_token.is_multiple_of(TOKEN_BLOCK) {
-            self.next_token = NEXT_BLOCK.fetch_add(TOKEN_BLOCK, Ordering::Relaxed);
-            self.arrange_cleanup();
+            self.take_tokens();
         }
         self.next_token += 1;
         self.next_token - 1
+    }
+
+    #[cold]
+    fn take_tokens(&mut self) {
+        static NEXT_BLOCK: AtomicU64 = AtomicU64::new(TOKEN_BLOCK);
+        self.next_token = NEXT_BLOCK.fetch_add(TOKEN_BLOCK, Ordering::Relaxed);
+        self.arrange_cleanup();
     }
 
     #[inline]

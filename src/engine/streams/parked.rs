@@ -12,7 +12,8 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Origin, Record, Stream};
+use super::{Origin, Record, Stream, StreamInfo};
+use crate::engine::devices::DeviceState;
 
 thread_local! {
     // It has no destructor, so it is still there for other thread-locals' destructors.
@@ -24,6 +25,17 @@ fn swap(record: Option<Arc<Record>>) -> Option<Arc<Record>> {
     PARKED.with(|parked| parked.replace(record))
 }
 
+#[cold]
+fn let_go(record: Arc<Record>) {
+    drop(Stream(record));
+}
+
+/// An owner's release can be seen, and a green context may be destroyed once its streams are dropped.
+pub(super) fn is_allowed(device: &DeviceState, info: &StreamInfo, origin: &Origin) -> bool {
+    let is_in_partition = device.capabilities().partitions && info.raw.state != 0;
+    matches!(origin, Origin::Default | Origin::Owned { .. }) && !is_in_partition
+}
+
 /// Drops this thread's parked reference.
 pub(crate) fn release() {
     drop(swap(None));
@@ -33,21 +45,26 @@ impl Stream {
     /// A clone, which is the parked reference if that is to this stream.
     #[inline(always)]
     pub fn unpark_or_clone(&self) -> Self {
-        Self(swap(None).filter(|parked| Arc::ptr_eq(parked, &self.0)).unwrap_or_else(|| self.0.clone()))
+        #[cold]
+        fn clone(stream: &Stream, _other: Option<Arc<Record>>) -> Stream {
+            stream.clone()
+        }
+        match swap(None) {
+            Some(parked) if Arc::ptr_eq(&parked, &self.0) => Self(parked),
+            other => clone(self, other),
+        }
     }
 
     /// Drops this handle, or parks it. The caller must have arranged for [`release`] when the thread ends.
     #[inline(always)]
     pub fn park(self) {
-        // An owner's release can be seen, a failure of host work is logged at the last drop, and a green context
-        // may be destroyed after it.
-        let Record { origin, had_host_work, device, info, .. } = &*self.0;
-        let is_in_partition = info.raw.state != 0 && device.capabilities().partitions;
-        let can_linger = matches!(origin, Origin::Default | Origin::Owned { .. })
-            && !had_host_work.load(Ordering::Relaxed)
-            && !is_in_partition;
-        if can_linger && Arc::strong_count(&self.0) > 1 {
-            drop(swap(Some(self.into_record())));
+        // A failure of host work is logged at the last drop.
+        let has_failures = self.0.had_host_work.load(Ordering::Relaxed);
+        let can_linger = self.0.may_be_parked & !has_failures & (Arc::strong_count(&self.0) > 1);
+        if let Some(unwanted) =
+            if can_linger { swap(Some(self.into_record())) } else { Some(self.into_record()) }
+        {
+            let_go(unwanted);
         }
     }
 

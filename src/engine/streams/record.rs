@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use spin::mutex::SpinMutex;
 
-use super::{Stream, pool};
+use super::{Stream, parked, pool};
 use crate::backend::RawStream;
 use crate::engine::capture_lock::CaptureLock;
 use crate::engine::devices::DeviceState;
@@ -64,6 +64,7 @@ pub(crate) struct Record {
     pub(super) origin: Origin,
     pub(super) lock: Arc<CaptureLock>,
     pub(super) had_host_work: AtomicBool,
+    pub(super) may_be_parked: bool,
     pub(super) name: OnceLock<Box<str>>,
     /// The event that `wait_stream` records on this stream, again and again. Nobody waits for its lock.
     pub(in crate::engine) reused_event: SpinMutex<Option<DriverEvent>>,
@@ -80,6 +81,7 @@ impl Stream {
         reused_event: Option<DriverEvent>,
     ) -> Self {
         Self(Arc::new(Record {
+            may_be_parked: parked::is_allowed(device, &info, &origin),
             info,
             device,
             origin,
