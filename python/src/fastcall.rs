@@ -96,7 +96,7 @@ pub fn is_unshared(object: &Bound<'_, PyAny>) -> bool {
     }
 }
 
-/// A function of Python's that takes no arguments, and runs no Python code if it is written in C.
+/// A function of Python's that takes no arguments. One that is written in C is called directly.
 pub struct Getter {
     function: Py<PyAny>,
     /// The C function and its module, if it is one.
@@ -117,10 +117,20 @@ impl Getter {
         Self { function: function.unbind(), direct: direct.flatten() }
     }
 
-    #[inline]
-    pub fn call<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let Some((function, module)) = self.direct else { return self.function.bind(py).call0() };
-        // SAFETY: this is how Python calls such a function, and `self.function` keeps the module alive.
-        unsafe { Bound::from_owned_ptr_or_err(py, function(module as _, null_mut())) }
+    /// Calls it. If it raises, the answer is no and the exception is dropped.
+    #[inline(always)]
+    pub fn gives_none(&self, py: Python<'_>) -> bool {
+        // SAFETY: this is how Python calls such a function, and `self.function` keeps the module alive. The result
+        // is a new reference, or null with an exception.
+        unsafe {
+            let result = match self.direct {
+                Some((function, module)) => function(module as _, null_mut()),
+                None => ffi::PyObject_CallNoArgs(self.function.as_ptr()),
+            };
+            if result.is_null() {
+                ffi::PyErr_Clear();
+            }
+            Bound::from_owned_ptr_or_opt(py, result).is_some_and(|result| result.is_none())
+        }
     }
 }

@@ -31,15 +31,23 @@ pub fn watch_scheduler(py: Python<'_>, current_task: Py<PyAny>, first: bool) {
     OTHERS.with(py, |others| others.insert(if first { 0 } else { others.len() }, current_task));
 }
 
-#[inline]
+#[inline(always)]
 pub fn current(py: Python<'_>) -> PyResult<Option<Task>> {
+    let has_loop = ASYNCIO.get().is_some_and(|(running_loop, _)| !running_loop.gives_none(py));
+    if has_loop || OTHERS.with(py, |others| !others.is_empty()) {
+        ask_schedulers(py, has_loop)
+    } else {
+        Ok(None)
+    }
+}
+
+#[inline(never)]
+fn ask_schedulers(py: Python<'_>, has_loop: bool) -> PyResult<Option<Task>> {
     let ask = |current_task: &Py<PyAny>, is_asyncio| {
         call(current_task.bind(py), ())
             .map(|task| (!task.is_none()).then(|| Task { id: task.as_ptr().addr(), is_asyncio }))
     };
-    if let Some((running_loop, current_task)) = ASYNCIO.get()
-        && !running_loop.call(py)?.is_none()
-    {
+    if let Some((_, current_task)) = ASYNCIO.get().filter(|_| has_loop) {
         return ask(current_task, true);
     }
     let other = |index: usize| {

@@ -55,7 +55,7 @@ struct Blocks {
 }
 
 impl Blocks {
-    #[inline]
+    #[inline(always)]
     fn keep_spare(&mut self, key: usize, function: &Bound<'_, PyAny>) {
         if self.spares.len() < SPARES {
             self.spares.push((function.clone().unbind(), key));
@@ -95,7 +95,7 @@ fn stream_label(stream: &onestream::Stream) -> usize {
 }
 
 /// A device's context manager has its label as an attribute. It is 0 for one that does nothing.
-#[inline]
+#[inline(always)]
 fn label_of(object: &Bound<'_, PyAny>) -> PyResult<usize> {
     match object.cast_exact::<Stream>() {
         Ok(stream) => Ok(stream_label(&stream.get().0)),
@@ -259,7 +259,7 @@ fn new_exit(py: Python<'_>) -> PyResult<(Py<PyAny>, usize)> {
 struct Exit(usize);
 
 impl fastcall::Callee for Exit {
-    #[inline]
+    #[inline(always)]
     fn call(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
         let (py, thread) = (function.py(), main_thread::ident());
         let plain = blocks(py, |blocks| {
