@@ -78,7 +78,7 @@ def test_exit_is_clean_with_a_thread_in_python_code_that_we_called(call):
     "work",
     [
         "lambda: Slow()",
-        "made_on_a_thread(Slow).run",
+        "made_on_a_thread(lambda: Slow().run)",
         "lambda: setattr(local, 'value', Slow())",
         "lambda: (_ for _ in ()).throw(SlowError())",
         "lambda: onestream.Stream.from_external(Slow())",
