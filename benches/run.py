@@ -22,6 +22,7 @@ ROWS = [
     Row("current stream, device named", "c10"),
     Row("current stream, current device", "c10"),
     Row("enter and leave a scope", "c10"),
+    Row("current stream, 16 threads", "16 processes, which share nothing"),
     *(Row(name, peer) for name in ("query", "synchronize") for peer in (CHECKED, "driver")),
     Row("record", "driver"),
     Row("wait_stream", "driver"),

@@ -6,6 +6,9 @@ mod portable;
 mod timing;
 
 fn main() {
+    if std::env::args().any(|argument| argument == "reader") {
+        return portable::serve_as_reader();
+    }
     #[cfg(all(feature = "cuda", not(feature = "custom-device")))]
     {
         // Without this first use, the program would join the libonestream that the C contenders load.

@@ -1,11 +1,12 @@
 //! The benchmarks that need no vendor's library.
 
 use std::hint::black_box;
-use std::rc::Rc;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use onestream::{cpu, native};
+use onestream::cpu;
 
 use crate::timing::{median, processor_time, race, report};
 
@@ -31,44 +32,50 @@ pub fn cpu_jobs() {
     );
 }
 
-/// A read's shape, on memory that no other thread touches: a thread-local, two checks, and a count up and down.
-#[inline(always)]
-fn read_nothing_shared() -> usize {
-    thread_local!(static OWN: Rc<(usize, usize)> = Rc::new((0, 1)));
-    OWN.with(|own| {
-        let counted = black_box(own).clone();
-        assert!(black_box(&counted).0 == black_box(0) && counted.1 != 0);
-        counted.1
-    })
+/// By the thread's own clock, so that one which waits for a core is not charged for it. The read is the same code
+/// on every backend, and cpu spares 16 processes the driver's start.
+#[inline(never)]
+fn time_reads() -> f64 {
+    const READS: usize = 20_000_000;
+    let before = processor_time(libc::CLOCK_THREAD_CPUTIME_ID);
+    (0..READS).for_each(|_| _ = black_box(cpu::get_current_stream(black_box(Some(0))).unwrap().raw()));
+    (processor_time(libc::CLOCK_THREAD_CPUTIME_ID) - before) * 1e9 / READS as f64
 }
 
-/// By each thread's own clock, so that a thread which waits for a core is not charged for it.
-fn time_on_threads(threads: usize, operation: impl Fn() -> usize + Sync) -> f64 {
-    const COUNT: usize = 5_000_000;
-    let start = Barrier::new(threads);
-    let time = || {
-        start.wait();
-        let before = processor_time(libc::CLOCK_THREAD_CPUTIME_ID);
-        (0..COUNT).for_each(|_| _ = black_box(operation()));
-        (processor_time(libc::CLOCK_THREAD_CPUTIME_ID) - before) * 1e9 / COUNT as f64
-    };
+/// The `main` of a process that times the reads once for each line of its input.
+pub fn serve_as_reader() {
+    std::io::stdin().lines().for_each(|_| println!("{}", time_reads()));
+}
+
+fn on_threads(count: usize) -> f64 {
+    let start = Barrier::new(count);
     std::thread::scope(|scope| {
-        let running = Vec::from_iter((0..threads).map(|_| scope.spawn(time)));
-        median(running.into_iter().map(|thread| thread.join().unwrap()).collect())
+        let readers = Vec::from_iter((0..count).map(|_| scope.spawn(|| (start.wait(), time_reads()).1)));
+        median(readers.into_iter().map(|reader| reader.join().unwrap()).collect())
     })
 }
 
-/// Threads that share a core slow each other whatever they do, which the loop that shares nothing shows.
+fn in_processes(readers: &mut [Child]) -> f64 {
+    readers.iter_mut().for_each(|reader| writeln!(reader.stdin.as_mut().unwrap()).unwrap());
+    let answer = |reader: &mut Child| BufReader::new(reader.stdout.as_mut().unwrap()).lines().next();
+    median(readers.iter_mut().map(|reader| answer(reader).unwrap().unwrap().parse().unwrap()).collect())
+}
+
+/// Threads that share a core slow each other, by how much depends on their instructions. The very same loop in as
+/// many processes shares no memory, so what the threads take beyond that is our cost.
 pub fn reads_on_many_threads() {
-    let read = || native::get_current_stream(black_box(Some(0))).unwrap().raw() as usize;
-    let rounds = Vec::from_iter((0..11).map(|_| {
-        [1, 16].map(|threads| [time_on_threads(threads, read), time_on_threads(threads, read_nothing_shared)])
-    }));
-    for (row, operation) in
-        ["current stream, one thread", "current stream, 16 threads"].into_iter().enumerate()
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.arg("reader").stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut readers = Vec::from_iter((0..16).map(|_| command.spawn().unwrap()));
+    let rounds = Vec::from_iter((0..11).map(|_| [on_threads(16), in_processes(&mut readers), on_threads(1)]));
+    for (column, name) in
+        ["onestream", "16 processes, which share nothing", "one thread"].into_iter().enumerate()
     {
-        for (column, name) in ["onestream", "a loop that shares nothing"].into_iter().enumerate() {
-            report(operation, name, median(rounds.iter().map(|round| round[row][column]).collect()));
-        }
+        report(
+            "current stream, 16 threads",
+            name,
+            median(rounds.iter().map(|round| round[column]).collect()),
+        );
     }
+    readers.iter_mut().for_each(|reader| assert!(reader.wait().unwrap().success()));
 }

@@ -77,18 +77,23 @@ class Reference {
     last.shared == shared_ ? void(last.spares++) : shared_->drop(1);
   }
 
-  static Reference current(DeviceIndex device) {
+  // Inlined, so that it and the destructor look the thread-local up once between them.
+  [[gnu::always_inline]] static Reference current(DeviceIndex device) {
     LastRead &last = LastRead::of_thread();
     if (last.shared && onestream_get_current_id && last.shared->id == get<uint64_t>(onestream_get_current_id, backend(), device))
       return Reference(last.shared, last);
-    Reference fresh(get<onestream_stream *>(onestream_get_current_stream, backend(), device));
-    if (!last.has_thread_ended) last.remember(fresh.shared_);
-    return fresh;
+    return read_afresh(device, last);
   }
 
   const Shared *operator->() const { return shared_; }
 
  private:
+  [[gnu::noinline]] static Reference read_afresh(DeviceIndex device, LastRead &last) {
+    Reference fresh(get<onestream_stream *>(onestream_get_current_stream, backend(), device));
+    if (!last.has_thread_ended) last.remember(fresh.shared_);
+    return fresh;
+  }
+
   Reference(Shared *shared, LastRead &last) : shared_(shared) {
     last.shared == shared && last.spares > 1 ? last.spares-- : shared->references.fetch_add(1, std::memory_order_relaxed);
   }
