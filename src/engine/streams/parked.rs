@@ -1,6 +1,6 @@
 //! Lets a thread enter the same stream again without touching its count of references.
 //!
-//! A scope holds a reference, and the two atomic operations for that are over a third of its cost. So leaving
+//! A scope holds a reference, and the two atomic operations for that are a large part of its cost. So leaving
 //! *parks* the reference on the thread, and the next scope of that stream takes it back.
 //!
 //! A parked reference goes when this thread drops the stream's last handle. If another thread drops it, the
