@@ -59,8 +59,8 @@ impl Stream {
     #[inline(always)]
     pub fn park(self) {
         // A failure of host work is logged at the last drop.
-        let has_failures = self.0.had_host_work.load(Ordering::Relaxed);
-        let can_linger = self.0.may_be_parked & !has_failures & (Arc::strong_count(&self.0) > 1);
+        let may_have_failed = self.0.had_host_work.load(Ordering::Relaxed);
+        let can_linger = self.0.may_be_parked & !may_have_failed & (Arc::strong_count(&self.0) > 1);
         if let Some(unwanted) =
             if can_linger { swap(Some(self.into_record())) } else { Some(self.into_record()) }
         {
