@@ -117,9 +117,9 @@ impl Getter {
         Self { function: function.unbind(), direct: direct.flatten() }
     }
 
-    /// Calls it. If it raises, the answer is no and the exception is dropped.
+    /// Calls it, and says whether the result is `None`.
     #[inline(always)]
-    pub fn gives_none(&self, py: Python<'_>) -> bool {
+    pub fn gives_none(&self, py: Python<'_>) -> PyResult<bool> {
         // SAFETY: this is how Python calls such a function, and `self.function` keeps the module alive. The result
         // is a new reference, or null with an exception.
         unsafe {
@@ -127,10 +127,7 @@ impl Getter {
                 Some((function, module)) => function(module as _, null_mut()),
                 None => ffi::PyObject_CallNoArgs(self.function.as_ptr()),
             };
-            if result.is_null() {
-                ffi::PyErr_Clear();
-            }
-            Bound::from_owned_ptr_or_opt(py, result).is_some_and(|result| result.is_none())
+            Ok(Bound::from_owned_ptr_or_err(py, result)?.is_none())
         }
     }
 }

@@ -33,7 +33,10 @@ pub fn watch_scheduler(py: Python<'_>, current_task: Py<PyAny>, first: bool) {
 
 #[inline(always)]
 pub fn current(py: Python<'_>) -> PyResult<Option<Task>> {
-    let has_loop = ASYNCIO.get().is_some_and(|(running_loop, _)| !running_loop.gives_none(py));
+    let has_loop = match ASYNCIO.get() {
+        Some((running_loop, _)) => !running_loop.gives_none(py)?,
+        None => false,
+    };
     if has_loop || OTHERS.with(py, |others| !others.is_empty()) {
         ask_schedulers(py, has_loop)
     } else {

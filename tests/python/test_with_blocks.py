@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import onestream
 import pytest
-from conftest import DEFAULT, Library, cpu_streams, now, on_thread, suspended_in
+from conftest import DEFAULT, Library, cpu_streams, now, on_thread, run, suspended_in
 from onestream import ScopeWarning
 
 
@@ -204,3 +204,18 @@ def test_real_signals_split_nothing(two_libraries):
             assert {*(each.get() for each in two_libraries), now()} == {DEFAULT}
     finally:
         signal.signal(signal.SIGALRM, earlier)
+
+
+def test_an_interrupt_while_looking_for_a_task_is_not_lost():
+    run("""
+        import asyncio
+        def interrupted():
+            raise KeyboardInterrupt
+        asyncio._get_running_loop = interrupted
+        import onestream
+        try:
+            with onestream.Stream("cpu"):
+                raise AssertionError("the block ran")
+        except KeyboardInterrupt:
+            assert onestream.current_stream("cpu") == onestream.default_stream("cpu")
+    """)
