@@ -75,7 +75,7 @@ class _Framework(NamedTuple):
     unify: Callable[[], object] = lambda: None
     unpatch: Callable[[], None] = lambda: None
     prepare: Callable[[Any], None] | None = None
-    """Readies it for frames, if it has a stream for each thread."""
+    """Set if it has a stream for each thread. It is called once tasks are isolated, after its backend is opened."""
 
 
 KNOWN = {

@@ -117,9 +117,7 @@ impl Stream {
     /// Those of entering, and then `body` has not run, and those of [leaving](Guard::leave).
     #[inline]
     pub fn scope<T>(&self, body: impl FnOnce() -> T) -> Result<T> {
-        let guard = self.enter()?;
-        let result = body();
-        guard.leave().map(|()| result)
+        self.try_scope(|| Ok(body()))
     }
 
     /// As [`scope`](Self::scope), for a `body` that can fail. Its error and onestream's come back as one type.

@@ -72,6 +72,7 @@ impl Gate {
     /// Runs `body` on the driver, and names the backend and `operation` in its error.
     #[inline(always)]
     pub fn pass<T>(&self, operation: &str, body: impl FnOnce(Driver) -> Result<T>) -> Result<T> {
+        // `|` and `&` cost fewer branches than `||` and `&&`, and every driver call passes here.
         let outcome = match self.is_inherited() | (thread::is_restricted() & !self.reentrant) {
             true => Err(self.refusal()),
             false => body(self.backend),

@@ -1,7 +1,8 @@
 //! What the compiler cannot know about our hot paths.
 
-/// Lays a branch out of the way of the usual one. Unlike `#[cold]` on what the branch calls, it leaves that code as
-/// fast as any. `std::hint::cold_path` does the same from Rust 1.95 on.
+/// Tells the compiler that the branch which calls this is rarely taken. `#[cold]` on the function that the branch
+/// calls would say so too, but would also make that function slower.
+/// `std::hint::cold_path` does the same from Rust 1.95 on.
 #[cold]
 #[inline(always)]
 pub(crate) fn cold_path() {}

@@ -135,7 +135,8 @@ fn push(
     saved_device: usize,
     handed: impl FnOnce() -> Vec<Handed>,
 ) -> (u64, bool) {
-    // If it had to be dropped on a panic, every argument would be copied to the stack twice first.
+    // A closure that owns something to drop is kept in memory in case of a panic, which slows every scope. So a
+    // panic in here leaks the stream instead.
     let stream = ManuallyDrop::new(stream);
     thread::with(
         #[inline(always)]

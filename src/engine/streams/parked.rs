@@ -30,7 +30,8 @@ fn let_go(record: Arc<Record>) {
     drop(Stream(record));
 }
 
-/// An owner's release can be seen, and a green context may be destroyed once its streams are dropped.
+/// Whether a stream of this kind may be parked. An adopted one may not, since its owner would be released late. Nor
+/// may one in a green context, which the program can destroy as soon as it has dropped the streams.
 pub(super) fn is_allowed(device: &DeviceState, info: &StreamInfo, origin: &Origin) -> bool {
     let is_in_partition = device.capabilities().partitions && info.raw.state != 0;
     matches!(origin, Origin::Default | Origin::Owned { .. }) && !is_in_partition
