@@ -46,14 +46,23 @@ impl Stream {
 /// Captured work, from [`Stream::capture`]. It keeps the [buffers](crate::memory) that it uses alive.
 ///
 /// ```
-/// fn clear_thrice(device: &str) -> onestream::Result<()> {
+/// fn three_round_trips(device: &str) -> onestream::Result<Vec<u8>> {
 ///     let stream = onestream::Stream::new(device)?;
-///     let mut buffer = onestream::DeviceContext::get(device)?.allocator().device_buffer(64)?;
-///     let graph = stream.capture(|| stream.fill(&mut buffer, 0))?;
-///     (0..3).try_for_each(|_| graph.launch(&stream))
+///     let allocator = onestream::DeviceContext::get(device)?.allocator();
+///     let (mut input, mut output) = (allocator.host_buffer(64)?, allocator.host_buffer(64)?);
+///     let graph = stream.capture(|| {
+///         let mut scratch = allocator.device_buffer(64)?;
+///         stream.copy(&input, &mut scratch)?;
+///         stream.copy(&scratch, &mut output)
+///     })?;
+///     let round_trip = |value| {
+///         input.write()?.fill(value);
+///         graph.launch(&stream)?;
+///         Ok(output.read()?[0])
+///     };
+///     (1..=3).map(round_trip).collect() // [1, 2, 3]
 /// }
-/// assert_eq!(clear_thrice("cpu").unwrap_err().kind(), onestream::ErrorKind::Unsupported);
-/// # Ok::<(), onestream::Error>(())
+/// assert_eq!(three_round_trips("cpu").unwrap_err().kind(), onestream::ErrorKind::Unsupported);
 /// ```
 pub struct Graph(Object<kinds::Graph>, Device);
 

@@ -16,7 +16,7 @@ use crate::link;
 ///
 /// ```
 /// fn decode_and_prefill(device: &str) -> onestream::Result<[onestream::Stream; 2]> {
-///     Ok([onestream::partition(device, 16)?.stream()?, onestream::partition(device, 96)?.stream()?])
+///     Ok([onestream::partition(device, 16)?.stream()?, onestream::partition(device, 32)?.stream()?])
 /// }
 /// assert_eq!(decode_and_prefill("cpu").unwrap_err().kind(), onestream::ErrorKind::Unsupported);
 /// ```

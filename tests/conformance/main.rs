@@ -23,6 +23,7 @@ macro_rules! cases {
 mod adoption;
 mod capture;
 mod current;
+mod doc_examples;
 mod fallible;
 mod faults;
 mod memory;
@@ -126,6 +127,7 @@ fn run(targets: Vec<(String, Open)>) {
         ("fallible", fallible::CASES),
         ("tasks", tasks::CASES),
         ("capture", capture::CASES),
+        ("doc_examples", doc_examples::CASES),
         ("races", races::CASES),
         ("model", model::CASES),
         ("faults", faults::CASES),

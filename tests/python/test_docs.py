@@ -35,6 +35,15 @@ def test_c_example(source, tmp_path):
 
 
 @pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
+def test_rust_examples_that_need_a_gpu_are_in_the_conformance_suite():
+    function = re.compile(r"^fn \w+\(device: &str\).*?^}", re.S | re.M)
+    pages = [page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]]
+    pages += ["\n".join(re.findall(r"^ *//[/!] ?(.*)", file.read_text(), re.M)) for file in ROOT.glob("src/**/*.rs")]
+    copies = function.findall((ROOT / "tests/conformance/doc_examples.rs").read_text())
+    assert sorted(function.findall("\n".join(pages))) == sorted(copies) != []
+
+
+@pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
 @pytest.mark.parametrize("page", ["README.md", "docs/checking.md"])
 def test_the_checkers_report_is_a_real_one(page):
     report = (ROOT / "check/tests/traces/cupy_stays_on_the_default_stream.txt").read_text()
