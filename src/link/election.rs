@@ -102,6 +102,12 @@ fn vote(proposal: impl FnOnce() -> Option<*mut c_void>) -> Result<*mut c_void> {
             let proposal = proposal().unwrap_or(own());
             // SAFETY: proposals are exports.
             unsafe { check(proposal) }?;
+            if shared.is_none() && proposal == own() {
+                swallowed::warn(
+                    "copies of onestream cannot find each other on this processor, so each has its own current \
+                     streams: if this process has several, have each call share::join_library() first",
+                );
+            }
             shared.map_or(proposal, |shared| first_of(shared, proposal))
         }
     };
