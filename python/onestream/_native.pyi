@@ -2,7 +2,7 @@ import ctypes
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, TypeAlias, TypeVar, final
+from typing import Any, NoReturn, TypeAlias, TypeVar, final, type_check_only
 
 _T = TypeVar("_T")
 # Also a torch.device, a Paddle place, or a CuPy or cuda.core device.
@@ -16,7 +16,6 @@ __version__: str
 __all__ = [
     "Done",
     "Event",
-    "ExitDescriptor",
     "Frame",
     "Graph",
     "Lease",
@@ -43,6 +42,7 @@ __all__ = [
     "detach",
     "device_count",
     "enter_device",
+    "exit_method",
     "get_device",
     "holdings",
     "load_plugin",
@@ -300,9 +300,8 @@ class Frame:
     def call(self, function: Callable[..., _T], arguments: tuple[Any, ...]) -> _T: ...
     def call_for(self, task: int | None, function: Callable[..., _T], arguments: tuple[Any, ...]) -> _T: ...
 
-@final
-class ExitDescriptor:
-    def __new__(cls) -> ExitDescriptor: ...
+@type_check_only
+class _ExitMethod:
     def __get__(self, instance: object, owner: object = None, /) -> Callable[..., None]: ...
 
 def adopt(handle: int, device: _Device | None, owner: object) -> Stream: ...
@@ -333,6 +332,7 @@ def detach(name: str) -> bool:
     """Stops following and setting a framework, even one that is imported later. Says whether it was attached."""
 
 def enter_device(device: _Device, label: int) -> None: ...
+def exit_method() -> _ExitMethod: ...
 def holdings(device: _Device | None) -> list[tuple[str, int | None, bool]]: ...
 def resolve_device(device: _Device | None) -> str: ...
 def running_frame() -> int: ...

@@ -35,7 +35,7 @@ class device:
         if self._device is not None:
             _native.enter_device(self._device, self._label)
 
-    __exit__ = _native.ExitDescriptor()
+    __exit__ = _native.exit_method()
 
 
 @contextlib.contextmanager

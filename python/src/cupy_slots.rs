@@ -14,7 +14,7 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::calls::{call_python, discard};
+use crate::calls::{call_python, discard, tell_pyo3};
 use crate::errors::{Raise, fail};
 use crate::held::Shared;
 use crate::stream::Stream;
@@ -146,16 +146,17 @@ unsafe extern "C" fn get_handle(this: *mut PyObject, argument: *const DeviceArgu
         _ => Ok(own()),
     };
     // SAFETY: CuPy calls its slots with the GIL.
-    unsafe { serve(argument, body) }.unwrap_or_else(|error| {
+    let (py, outcome) = unsafe { (Python::assume_attached(), serve(argument, body)) };
+    outcome.unwrap_or_else(|error| {
         // Before CuPy 14 this slot cannot raise, and its caller would launch on the error value.
-        Python::attach(|py| error.write_unraisable(py, None));
+        tell_pyo3(py, || error.write_unraisable(py, None));
         own()
     })
 }
 
-fn returned(outcome: PyResult<*mut PyObject>) -> *mut PyObject {
+fn returned(py: Python<'_>, outcome: PyResult<*mut PyObject>) -> *mut PyObject {
     outcome.unwrap_or_else(|error| {
-        Python::attach(|py| error.restore(py));
+        tell_pyo3(py, || error.restore(py));
         std::ptr::null_mut()
     })
 }
@@ -177,7 +178,7 @@ unsafe extern "C" fn get_object(this: *mut PyObject, argument: *const DeviceArgu
         Ok(object.into_ptr())
     };
     // SAFETY: CuPy calls its slots with the GIL.
-    returned(unsafe { serve(argument, body) })
+    unsafe { returned(Python::assume_attached(), serve(argument, body)) }
 }
 
 fn object_for<'py>(py: Python<'py>, current: &Current) -> PyResult<Bound<'py, PyAny>> {
@@ -206,7 +207,7 @@ unsafe extern "C" fn set_object(this: *mut PyObject, stream: *mut PyObject) -> *
         Ok(py.None().into_ptr())
     };
     // SAFETY: CuPy calls its slots with the GIL.
-    returned(unsafe { serve(std::ptr::null(), body) })
+    unsafe { returned(Python::assume_attached(), serve(std::ptr::null(), body)) }
 }
 
 /// # Safety

@@ -1,11 +1,12 @@
 //! Errors as exceptions.
 
 use onestream::{Error, ErrorKind};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 #[cold]
 pub fn exception(error: Error) -> PyErr {
-    Python::attach(|py| {
+    let of_its_class = Python::try_attach(|py| {
         if let Some(original) = crate::failures::exception_in(py, &error) {
             return original;
         }
@@ -19,7 +20,9 @@ pub fn exception(error: Error) -> PyErr {
         );
         crate::calls::call_python(py, "_errors", "from_native", details)
             .map_or_else(|failure| failure, PyErr::from_value)
-    })
+    });
+    // That is refused in a call that did not come through PyO3, once the interpreter has begun to exit.
+    of_its_class.unwrap_or_else(|| PyRuntimeError::new_err(error.to_string()))
 }
 
 pub fn fail(kind: ErrorKind, message: impl Into<String>) -> PyErr {

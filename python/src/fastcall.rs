@@ -1,86 +1,209 @@
-//! The calls between Python and Rust that every `with` makes, without the layers that are usual on the way.
+//! Methods whose look-up and call skip the layers that are usual on the way, for `__enter__` and `__exit__`.
 //!
-//! As a class with `__call__`, `__exit__` would get its arguments in a new tuple, through PyO3. That alone makes
-//! `with stream:` a fifth slower.
+//! Each `with` makes two bound methods and calls each once, which takes longer than the scope itself. These are
+//! cheaper than Python's, which the collector tracks, and than a class of PyO3's, whose arguments come in a new tuple.
 #![allow(unsafe_code)]
 
-use std::mem::ManuallyDrop;
-use std::ptr::null_mut;
+use std::ffi::{CStr, c_uint, c_void};
+use std::marker::PhantomData;
+use std::mem::offset_of;
+use std::ptr::{null, null_mut};
 
 use onestream::__front as front;
+use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
+use crate::calls::{call, tell_pyo3};
 use crate::errors::Raise;
 
-pub trait Callee: Send + 'static {
-    /// `function` is the object that was called. PyO3 does not know that this thread is attached, so it puts
-    /// off releasing a `Py` that is dropped in here: drop a `Bound` instead.
-    fn call(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()>;
+/// The stable ABI names these two only from Python 3.12, but 3.10 and 3.11 have the same values.
+const HAS_VECTORCALL: c_uint = 1 << 11;
+const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
+
+/// What a method does. PyO3 does not know that the thread is attached during these calls, so it puts off
+/// releasing a `Py` that is dropped in them: drop a `Bound` instead, or use [`tell_pyo3`].
+pub trait Callee: Sized + Send + Sync + 'static {
+    /// That of its functions' class.
+    const NAME: &CStr;
+
+    /// The function for one look-up, on `object` or on its class.
+    fn bind<'py>(class: Class<'py, Self>, object: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>>;
+
+    /// `function` is the object that was called.
+    fn call<'py>(
+        &self,
+        function: &Bound<'py, PyAny>,
+        arguments: &[Bound<'py, PyAny>],
+    ) -> PyResult<Bound<'py, PyAny>>;
+
+    /// Its function has lost its last reference.
+    fn release(self, py: Python<'_>);
 }
 
-/// What the function's capsule holds.
-struct Closure<T> {
-    callee: T,
-    /// Not counted, since the function owns this. It is read only while the function is being called.
-    function: *mut PyObject,
+#[repr(C)]
+struct Function<T> {
+    base: PyObject,
+    vectorcall:
+        unsafe extern "C" fn(*mut PyObject, *const *mut PyObject, usize, *mut PyObject) -> *mut PyObject,
+    /// `None` in the one that stands in a class. A look-up of that one makes the others.
+    callee: Option<T>,
 }
 
-unsafe extern "C" fn call<T: Callee>(
-    capsule: *mut PyObject,
-    arguments: *mut *mut PyObject,
-    count: ffi::Py_ssize_t,
-) -> *mut PyObject {
-    // SAFETY: Python holds the GIL, the function and `count` arguments for the call. The capsule is the one that
-    // `function` made, and a `Bound` is just the pointer.
-    let (py, closure, function, arguments) = unsafe {
-        let (py, closure) = (
-            Python::assume_attached(),
-            &*ffi::PyCapsule_GetPointer(capsule, null_mut()).cast::<Closure<T>>(),
-        );
-        let arguments =
-            if count == 0 { &[] } else { std::slice::from_raw_parts(arguments.cast(), count as usize) };
-        (py, closure, ManuallyDrop::new(Bound::from_owned_ptr(py, closure.function)), arguments)
+/// The Python class of the functions that call a `T`.
+pub struct Class<'py, T> {
+    pub py: Python<'py>,
+    object: *mut ffi::PyTypeObject,
+    callee: PhantomData<T>,
+}
+
+impl<'py, T: Callee> Class<'py, T> {
+    #[inline(always)]
+    pub fn function(self, callee: T) -> PyResult<Bound<'py, PyAny>> {
+        self.instantiate(Some(callee))
+    }
+
+    #[inline(always)]
+    fn instantiate(self, callee: Option<T>) -> PyResult<Bound<'py, PyAny>> {
+        // SAFETY: the class has this layout, and the fields are written before Python can see the object.
+        unsafe {
+            let object = Bound::from_owned_ptr_or_err(self.py, ffi::PyObject_New(self.object))?;
+            let function = object.as_ptr().cast::<Function<T>>();
+            (&raw mut (*function).vectorcall).write(vectorcall::<T>);
+            (&raw mut (*function).callee).write(callee);
+            Ok(object)
+        }
+    }
+}
+
+/// Put this into a class to give it the method `T`.
+pub fn method<T: Callee>(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    let vectorcall_offset = ffi::PyMemberDef {
+        name: c"__vectorcalloffset__".as_ptr(),
+        type_code: ffi::Py_T_PYSSIZET,
+        offset: offset_of!(Function<T>, vectorcall) as _,
+        flags: ffi::Py_READONLY,
+        doc: null(),
     };
-    match front::contain(|| Ok(closure.callee.call(&function, arguments))).raise() {
-        Ok(Ok(())) => py.None().into_ptr(),
+    let mut members = [vectorcall_offset, ffi::PyMemberDef::default()];
+    let mut slots = [
+        (ffi::Py_tp_members, members.as_mut_ptr().cast()),
+        (ffi::Py_tp_descr_get, look_up::<T> as *mut c_void),
+        (ffi::Py_tp_call, call_with_tuple::<T> as *mut c_void),
+        (ffi::Py_tp_dealloc, deallocate::<T> as *mut c_void),
+        (0, null_mut()),
+    ]
+    .map(|(slot, pfunc)| ffi::PyType_Slot { slot, pfunc });
+    let sealed = ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION | ffi::Py_TPFLAGS_IMMUTABLETYPE;
+    let mut specification = ffi::PyType_Spec {
+        name: T::NAME.as_ptr(),
+        basicsize: size_of::<Function<T>>() as _,
+        itemsize: 0,
+        flags: sealed as c_uint | HAS_VECTORCALL,
+        slots: slots.as_mut_ptr(),
+    };
+    // SAFETY: Python copies all but the names, which are static. The result is a new reference or null.
+    let class = unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpec(&mut specification)) }?;
+    Class::<T> { py, object: class.as_ptr().cast(), callee: PhantomData }.instantiate(None)
+}
+
+/// # Safety
+/// The thread must be attached, and `object` a `Function<T>` that lives for `'py`.
+#[inline(always)]
+unsafe fn unpack<'py, T>(
+    object: *mut PyObject,
+) -> (Class<'py, T>, Borrowed<'py, 'py, PyAny>, Option<&'py T>) {
+    // SAFETY: by this function's contract. The object keeps its class alive.
+    unsafe {
+        let py = Python::assume_attached();
+        let class = Class { py, object: ffi::Py_TYPE(object), callee: PhantomData };
+        (class, Borrowed::from_ptr(py, object), (*object.cast::<Function<T>>()).callee.as_ref())
+    }
+}
+
+/// The result of `body` as Python expects it of a slot: a new reference, or null with an exception.
+#[inline(always)]
+fn answer<'py>(py: Python<'py>, body: impl FnOnce() -> PyResult<Bound<'py, PyAny>>) -> *mut PyObject {
+    match front::contain(|| Ok(body())).raise() {
+        Ok(Ok(result)) => result.into_ptr(),
         Ok(Err(raised)) | Err(raised) => {
-            Python::attach(|py| raised.restore(py));
+            tell_pyo3(py, || raised.restore(py));
             null_mut()
         }
     }
 }
 
-unsafe extern "C" fn destroy<T>(capsule: *mut PyObject) {
-    let _ = front::contain(|| {
-        // SAFETY: the capsule holds the box from `function`, and is destroyed once.
-        drop(unsafe { Box::from_raw(ffi::PyCapsule_GetPointer(capsule, null_mut()).cast::<Closure<T>>()) });
-        Ok(())
-    });
+unsafe extern "C" fn look_up<T: Callee>(
+    function: *mut PyObject,
+    object: *mut PyObject,
+    _class_of_object: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: the thread is attached, and Python holds the function for the call.
+    let (class, function, callee) = unsafe { unpack::<T>(function) };
+    // SAFETY: and the object, which is null for a look-up on the class.
+    let object = unsafe { Borrowed::from_ptr_or_opt(class.py, object) };
+    answer(class.py, || match callee {
+        None => T::bind(class, object.as_deref()),
+        Some(_) => Ok(function.to_owned()),
+    })
 }
 
-/// A Python function named `__exit__` that calls `callee`, and drops it when it goes.
-pub fn function<T: Callee>(py: Python<'_>, callee: T) -> PyResult<Py<PyAny>> {
-    let definition: &'static ffi::PyMethodDef = &const {
-        ffi::PyMethodDef {
-            ml_name: c"__exit__".as_ptr(),
-            ml_meth: ffi::PyMethodDefPointer { PyCFunctionFast: call::<T> },
-            ml_flags: ffi::METH_FASTCALL,
-            ml_doc: std::ptr::null(),
-        }
+unsafe extern "C" fn vectorcall<T: Callee>(
+    function: *mut PyObject,
+    arguments: *const *mut PyObject,
+    count: usize,
+    keywords: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: the thread is attached, and Python holds the function for the call.
+    let (class, function, callee) = unsafe { unpack::<T>(function) };
+    let (py, count) = (class.py, count & !ARGUMENTS_OFFSET);
+    // SAFETY: and `count` arguments, and any keywords. A `Bound` is just the pointer.
+    let (arguments, keywords) = unsafe {
+        let arguments = if count == 0 { &[] } else { std::slice::from_raw_parts(arguments.cast(), count) };
+        (arguments, Borrowed::from_ptr_or_opt(py, keywords))
     };
-    let closure = Box::into_raw(Box::new(Closure { callee, function: null_mut() }));
-    // SAFETY: the capsule owns the box, the function owns the capsule, and Python only reads the definition.
+    answer(py, || match (callee, keywords) {
+        (_, Some(keywords)) if keywords.is_truthy()? => Err(PyTypeError::new_err("this takes no keywords")),
+        (Some(callee), _) => callee.call(&function, arguments),
+        (None, _) => call_unbound(class, arguments),
+    })
+}
+
+/// For a method that was taken from its class's dictionary, without a look-up.
+#[cold]
+fn call_unbound<'py, T: Callee>(
+    class: Class<'py, T>,
+    arguments: &[Bound<'py, PyAny>],
+) -> PyResult<Bound<'py, PyAny>> {
+    let arguments = PyTuple::new(class.py, arguments)?;
+    call(&T::bind(class, None)?, arguments)
+}
+
+/// For `function.__call__(...)`. Every other call goes straight to [`vectorcall`].
+unsafe extern "C" fn call_with_tuple<T: Callee>(
+    function: *mut PyObject,
+    tuple: *mut PyObject,
+    keywords: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: the thread is attached, and Python holds the tuple, and so its items, for the call.
     unsafe {
-        let capsule = Bound::from_owned_ptr_or_err(
-            py,
-            ffi::PyCapsule_New(closure.cast(), null_mut(), Some(destroy::<T>)),
-        )?;
-        let function =
-            ffi::PyCFunction_NewEx(std::ptr::from_ref(definition).cast_mut(), capsule.as_ptr(), null_mut());
-        (*closure).function = function;
-        Bound::from_owned_ptr_or_err(py, function).map(Bound::unbind)
+        let tuple = Borrowed::from_ptr(Python::assume_attached(), tuple).cast_unchecked::<PyTuple>();
+        let arguments = Vec::from_iter(tuple.iter_borrowed().map(|argument| argument.as_ptr()));
+        vectorcall::<T>(function, arguments.as_ptr(), arguments.len(), keywords)
     }
+}
+
+unsafe extern "C" fn deallocate<T: Callee>(function: *mut PyObject) {
+    // SAFETY: the thread is attached, and nothing refers to the function any more. It held a reference to its class.
+    let (py, callee) = unsafe {
+        let callee = (&raw const (*function.cast::<Function<T>>()).callee).read();
+        let class = ffi::Py_TYPE(function);
+        ffi::PyObject_Free(function.cast());
+        ffi::Py_DECREF(class.cast());
+        (Python::assume_attached(), callee)
+    };
+    let _ = front::contain(|| Ok(callee.map(|callee| callee.release(py))));
 }
 
 /// Whether this is the only reference to `object`.
@@ -93,41 +216,5 @@ pub fn is_unshared(object: &Bound<'_, PyAny>) -> bool {
         return ffi::PyUnstable_Object_IsUniquelyReferenced(object.as_ptr()) != 0;
         #[cfg(not(Py_GIL_DISABLED))]
         return ffi::Py_REFCNT(object.as_ptr()) == 1;
-    }
-}
-
-/// A function of Python's that takes no arguments. One that is written in C is called directly.
-pub struct Getter {
-    function: Py<PyAny>,
-    /// The C function and its module, if it is one.
-    direct: Option<(ffi::PyCFunction, usize)>,
-}
-
-impl Getter {
-    pub fn new(function: Bound<'_, PyAny>) -> Self {
-        let object = function.as_ptr();
-        // SAFETY: the object is live, and is asked only once it is known to be a C function.
-        let direct = unsafe {
-            (ffi::PyCFunction_CheckExact(object) != 0
-                && ffi::PyCFunction_GetFlags(object) == ffi::METH_NOARGS)
-                .then(|| {
-                    Some((ffi::PyCFunction_GetFunction(object)?, ffi::PyCFunction_GetSelf(object) as usize))
-                })
-        };
-        Self { function: function.unbind(), direct: direct.flatten() }
-    }
-
-    /// Calls it, and says whether the result is `None`.
-    #[inline(always)]
-    pub fn gives_none(&self, py: Python<'_>) -> PyResult<bool> {
-        // SAFETY: this is how Python calls such a function, and `self.function` keeps the module alive. The result
-        // is a new reference, or null with an exception.
-        unsafe {
-            let result = match self.direct {
-                Some((function, module)) => function(module as _, null_mut()),
-                None => ffi::PyObject_CallNoArgs(self.function.as_ptr()),
-            };
-            Ok(Bound::from_owned_ptr_or_err(py, result)?.is_none())
-        }
     }
 }

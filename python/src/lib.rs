@@ -13,6 +13,7 @@ mod fastcall;
 mod follower;
 mod frames;
 mod frameworks;
+mod getter;
 mod graph;
 mod held;
 mod interrupts;
@@ -84,7 +85,7 @@ mod _native {
     #[pymodule_export]
     use crate::tvm_ffi::attach_tvm_ffi;
     #[pymodule_export]
-    use crate::with_blocks::{ExitDescriptor, enter_device};
+    use crate::with_blocks::{enter_device, exit_method};
 
     #[pymodule_init]
     #[allow(unsafe_code)]

@@ -15,8 +15,7 @@ use crate::devices::{self, Argument};
 use crate::errors::{Raise, fail};
 use crate::event::Event;
 use crate::held::Held;
-use crate::with_blocks::{self, ExitDescriptor};
-use crate::{failures, waits, work};
+use crate::{failures, fastcall, waits, with_blocks, work};
 
 /// A queue of work on one device. `with stream:` makes it current, for native code and attached frameworks too.
 ///
@@ -280,13 +279,14 @@ impl Stream {
         Done::new(py.detach(|| self.0.done()))?.awaiter(py)
     }
 
-    fn __enter__(slf: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        with_blocks::enter_stream(slf.py(), &slf.get().0).map(|()| slf)
+    #[classattr]
+    fn __enter__(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        fastcall::method::<with_blocks::Enter>(py)
     }
 
     #[classattr]
-    fn __exit__() -> ExitDescriptor {
-        ExitDescriptor
+    fn __exit__(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        with_blocks::exit_method(py)
     }
 
     /// Shows the collector the objects that the engine holds for this stream alone.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use pyo3::prelude::*;
 
 use crate::calls::call;
-use crate::fastcall::Getter;
+use crate::getter::Getter;
 use crate::held::Shared;
 
 /// asyncio's `_get_running_loop` and `current_task`, once asyncio is imported.
@@ -46,15 +46,15 @@ pub fn current(py: Python<'_>) -> PyResult<Option<Task>> {
 
 #[inline(never)]
 fn ask_schedulers(py: Python<'_>, has_loop: bool) -> PyResult<Option<Task>> {
-    let ask = |current_task: &Py<PyAny>, is_asyncio| {
-        call(current_task.bind(py), ())
+    let ask = |current_task: &Bound<'_, PyAny>, is_asyncio| {
+        call(current_task, ())
             .map(|task| (!task.is_none()).then(|| Task { id: task.as_ptr().addr(), is_asyncio }))
     };
     if let Some((_, current_task)) = ASYNCIO.get().filter(|_| has_loop) {
-        return ask(current_task, true);
+        return ask(current_task.bind(py), true);
     }
     let other = |index: usize| {
-        OTHERS.with(py, |others| others.get(index).map(|current_task| current_task.clone_ref(py)))
+        OTHERS.with(py, |others| others.get(index).map(|current_task| current_task.bind(py).clone()))
     };
     (0..).map_while(other).find_map(|current_task| ask(&current_task, false).transpose()).transpose()
 }

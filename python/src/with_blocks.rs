@@ -5,19 +5,22 @@
 //! that follows on that thread leaves its scope's token with it. Calls that are made by hand have no such
 //! pair, and end the thread's innermost scope of the same object.
 
+use std::ffi::CStr;
+
 use onestream::__front::{self as front, Label, Left};
 use pyo3::exceptions::{PyGeneratorExit, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use slab::Slab;
 
-use crate::calls::{call, call_python};
+use crate::calls::{call, call_python, discard, tell_pyo3};
 use crate::devices::{self, Argument};
 use crate::errors::Raise;
+use crate::fastcall::{self, Callee, Class};
 use crate::held::{Held, Shared};
 use crate::stream::Stream;
 use crate::tasks::{self, Task};
-use crate::{current, fastcall, frames, interrupts, main_thread};
+use crate::{current, frames, interrupts, main_thread};
 
 /// Set in the label of a scope that has an `Exit`, so that a call by hand prefers the others. C's labels are odd.
 const PAIRED: usize = 2;
@@ -158,9 +161,41 @@ fn look_for_overlap(py: Python<'_>, task: Task, label: usize, key: Option<usize>
     Ok((!check.is_none()).then(|| Held::new(check.unbind())))
 }
 
-#[inline]
-pub fn enter_stream(py: Python<'_>, stream: &onestream::Stream) -> PyResult<()> {
-    enter(py, stream_label(stream), tasks::current(py)?, |label| front::enter(stream, label))
+/// The `__enter__` of a stream, or with none that of the class.
+pub struct Enter(Option<Py<Stream>>);
+
+impl Callee for Enter {
+    const NAME: &CStr = c"onestream._native.__enter__";
+
+    #[inline(always)]
+    fn bind<'py>(class: Class<'py, Self>, object: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
+        let stream = object.map(|object| object.cast_exact::<Stream>()).transpose()?;
+        class.function(Self(stream.map(|stream| stream.clone().unbind())))
+    }
+
+    #[inline(always)]
+    fn call<'py>(
+        &self,
+        function: &Bound<'py, PyAny>,
+        arguments: &[Bound<'py, PyAny>],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = function.py();
+        let object = match (&self.0, arguments) {
+            (Some(object), []) => object.bind(py),
+            (None, [object]) => object.cast_exact()?,
+            _ => return Err(PyTypeError::new_err("__enter__ takes only its stream")),
+        };
+        let stream = &object.get().0;
+        enter(py, stream_label(stream), tasks::current(py)?, |label| front::enter(stream, label))?;
+        Ok(object.clone().into_any())
+    }
+
+    #[inline(always)]
+    fn release(self, py: Python<'_>) {
+        if let Some(stream) = self.0 {
+            discard(stream.into_bound(py).into_any());
+        }
+    }
 }
 
 #[pyfunction]
@@ -217,27 +252,31 @@ fn misplaced(scope: &Scope, is_own_thread: bool) -> Option<&'static str> {
 }
 
 /// The `__exit__` of streams and devices. Each look-up makes a new [`Exit`].
-#[pyclass(frozen, module = "onestream._native")]
-pub struct ExitDescriptor;
+#[pyfunction]
+pub fn exit_method(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    fastcall::method::<Exit>(py)
+}
 
-#[pymethods]
-impl ExitDescriptor {
-    #[new]
-    fn new() -> Self {
-        Self
-    }
+#[inline(never)]
+fn new_exit(class: Class<'_, Exit>) -> PyResult<(Bound<'_, PyAny>, usize)> {
+    let key = blocks(class.py, |blocks| blocks.all.insert(Block { bound_to: 0, thread: 0, scope: None }));
+    Ok((class.function(Exit(key))?, key))
+}
 
-    fn __get__(
-        &self,
-        py: Python<'_>,
-        object: &Bound<'_, PyAny>,
-        _class: &Bound<'_, PyAny>,
-    ) -> PyResult<Py<PyAny>> {
-        let bound_to = if object.is_none() { 0 } else { label_of(object)? };
+/// What `__exit__` is for one `with` block.
+struct Exit(usize);
+
+impl Callee for Exit {
+    const NAME: &CStr = c"onestream._native.__exit__";
+
+    #[inline(always)]
+    fn bind<'py>(class: Class<'py, Self>, object: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, bound_to) = (class.py, object.map_or(Ok(0), label_of)?);
         let (spare, open_by_hand) = blocks(py, |blocks| (blocks.spares.pop(), blocks.open_by_hand));
-        let (function, key) = match spare.filter(|(function, _)| fastcall::is_unshared(function.bind(py))) {
+        let spare = spare.map(|(function, key)| (function.into_bound(py), key));
+        let (function, key) = match spare.filter(|(function, _)| fastcall::is_unshared(function)) {
             Some(spare) => spare,
-            None => new_exit(py)?,
+            None => new_exit(class)?,
         };
         let may_pair =
             open_by_hand == 0 || call_python(py, "_scopes", "is_about_to_enter", ())?.is_truthy()?;
@@ -247,32 +286,49 @@ impl ExitDescriptor {
         });
         Ok(function)
     }
-}
 
-#[inline(never)]
-fn new_exit(py: Python<'_>) -> PyResult<(Py<PyAny>, usize)> {
-    let key = blocks(py, |blocks| blocks.all.insert(Block { bound_to: 0, thread: 0, scope: None }));
-    Ok((fastcall::function(py, Exit(key))?, key))
-}
-
-/// What `__exit__` is for one `with` block.
-struct Exit(usize);
-
-impl fastcall::Callee for Exit {
     #[inline(always)]
-    fn call(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
-        let (py, thread) = (function.py(), main_thread::ident());
-        let plain = blocks(py, |blocks| {
-            (arguments.len() == 3).then(|| blocks.end_plainly(self.0, thread, function))?
+    fn call<'py>(
+        &self,
+        function: &Bound<'py, PyAny>,
+        arguments: &[Bound<'py, PyAny>],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.end(function, arguments).map(|()| function.py().None().into_bound(function.py()))
+    }
+
+    fn release(self, py: Python<'_>) {
+        tell_pyo3(py, || {
+            let block = blocks(py, |blocks| {
+                blocks.unpaired.retain(|key| *key != self.0);
+                blocks.all.remove(self.0)
+            });
+            // With an exception under way, an interrupt has struck between `__enter__` and the block. Without
+            // one, an `ExitStack` has been dropped on purpose, and its scopes stay.
+            if let Some(scope) = block.scope
+                && let Some(under_way) = PyErr::take(py)
+            {
+                if let Err(error) = leave(py, &scope, main_thread::is(block.thread)) {
+                    front::warn("leave a scope", &error);
+                }
+                under_way.restore(py);
+            }
         });
-        let Some(token) = plain else { return self.end_any(function, arguments) };
-        let left = front::leave(token);
-        current::forget_last_read(py);
-        left.raise().and_then(|()| interrupts::raise_deferred(py))
     }
 }
 
 impl Exit {
+    #[inline(always)]
+    fn end(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
+        let (py, thread) = (function.py(), main_thread::ident());
+        let plain = blocks(py, |blocks| {
+            (arguments.len() == 3).then(|| blocks.end_plainly(self.0, thread, function))?
+        });
+        let Some(token) = plain else { return tell_pyo3(py, || self.end_any(function, arguments)) };
+        let left = front::leave(token);
+        current::forget_last_read(py);
+        left.raise().and_then(|()| interrupts::raise_deferred(py))
+    }
+
     #[inline(never)]
     fn end_any(&self, function: &Bound<'_, PyAny>, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
         let py = function.py();
@@ -300,27 +356,5 @@ impl Exit {
             call(check.bind(py), ())?;
         }
         warning.map_or(Ok(()), |warning| warn(py, warning))
-    }
-}
-
-impl Drop for Exit {
-    #[inline]
-    fn drop(&mut self) {
-        Python::attach(|py| {
-            let block = blocks(py, |blocks| {
-                blocks.unpaired.retain(|key| *key != self.0);
-                blocks.all.remove(self.0)
-            });
-            // With an exception under way, an interrupt has struck between `__enter__` and the block. Without
-            // one, an `ExitStack` has been dropped on purpose, and its scopes stay.
-            if let Some(scope) = block.scope
-                && let Some(under_way) = PyErr::take(py)
-            {
-                if let Err(error) = leave(py, &scope, main_thread::is(block.thread)) {
-                    front::warn("leave a scope", &error);
-                }
-                under_way.restore(py);
-            }
-        });
     }
 }

@@ -103,6 +103,25 @@ def test_exit_is_clean_while_an_object_of_some_work_is_dropped_or_printed(work):
     """)
 
 
+def test_blocks_work_and_fail_cleanly_while_the_interpreter_exits():
+    program = """
+        import os, onestream
+        class Last:
+            def __del__(self, stream=onestream.Stream("cpu"), now=onestream.current_stream, write=os.write):
+                def nest(depth):
+                    with stream:
+                        return nest(depth - 1) if depth else now("cpu")
+                assert nest(20) == stream != now("cpu")
+                for wrong in stream.__enter__, stream.__exit__:
+                    try:
+                        wrong(1)
+                    except TypeError:
+                        write(1, b"refused ")
+        last = Last()
+    """
+    assert run(program) == "refused refused "
+
+
 def test_work_runs_in_every_atexit_handler_and_is_refused_after_them():
     output = run("""
         import atexit, os

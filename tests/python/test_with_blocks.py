@@ -1,10 +1,12 @@
 """A `with` ends its own scope and no other, and ends it whole."""
 
 import contextlib
+import functools
 import gc
 import random
 import signal
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import onestream
@@ -97,6 +99,29 @@ def test_calls_by_hand_still_pair_up(add_exit):
         a.__exit__(None, None, None)
     with pytest.raises(TypeError, match="traceback"):
         a.__exit__()
+
+
+def test_enter_is_called_like_any_method():
+    (a,) = cpu_streams(1)
+    bound, unbound = a.__enter__, onestream.Stream.__enter__
+    stored = type("Holder", (), {"enter": bound})().enter
+    from_class = [functools.partial(enter, a) for enter in (unbound, vars(onestream.Stream)["__enter__"])]
+    for enter in bound, bound, bound.__call__, stored, *from_class:
+        assert enter() is a and now() == a
+        a.__exit__(None, None, None)
+    for wrong in lambda: bound(a), lambda: bound(x=a), unbound, lambda: unbound(1), type(bound):
+        with pytest.raises(TypeError):
+            wrong()
+    assert now() == DEFAULT
+
+
+def test_enter_keeps_its_stream_alive_and_no_longer():
+    (a,) = cpu_streams(1)
+    enter, alive = a.__enter__, weakref.ref(a)
+    del a
+    assert alive() is not None
+    del enter
+    assert alive() is None
 
 
 def test_a_block_that_ran_under_a_generators_scope_warns_and_the_advice_works():
