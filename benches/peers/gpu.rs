@@ -11,7 +11,7 @@ use cudarc::driver::{CudaContext, sys};
 use futures_executor::block_on;
 use onestream::cuda::{self, Event, Stream};
 
-use crate::timing::{Contender, median, processor_time, race, report};
+use crate::timing::{Contender, median, race, report, seconds_on};
 
 macro_rules! driver {
     ($function:ident($($argument:expr),*)) => {
@@ -175,9 +175,9 @@ pub fn awaiting() {
     let memsets = (20.0 * Duration::from_millis(100).div_duration_f64(start.elapsed())) as usize;
     let share_of_core = |_| {
         (0..memsets).for_each(|_| memset(1 << 30));
-        let (start, used) = (Instant::now(), processor_time(libc::CLOCK_PROCESS_CPUTIME_ID));
+        let (start, used) = (Instant::now(), seconds_on(libc::CLOCK_PROCESS_CPUTIME_ID));
         block_on(stream.done()).unwrap();
-        100.0 * (processor_time(libc::CLOCK_PROCESS_CPUTIME_ID) - used) / start.elapsed().as_secs_f64()
+        100.0 * (seconds_on(libc::CLOCK_PROCESS_CPUTIME_ID) - used) / start.elapsed().as_secs_f64()
     };
     report("percent of a core, awaiting 100 ms", "onestream", median((0..9).map(share_of_core).collect()));
     driver!(cuMemFree_v2(address));

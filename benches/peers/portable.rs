@@ -3,12 +3,11 @@
 use std::hint::black_box;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use onestream::cpu;
 
-use crate::timing::{median, processor_time, race, report};
+use crate::timing::{median, race, report, seconds_on};
 
 pub fn cpu_jobs() {
     static RAN: AtomicUsize = AtomicUsize::new(0);
@@ -37,26 +36,34 @@ pub fn cpu_jobs() {
 #[inline(never)]
 fn time_reads() -> f64 {
     const READS: usize = 20_000_000;
-    let before = processor_time(libc::CLOCK_THREAD_CPUTIME_ID);
+    let before = seconds_on(libc::CLOCK_THREAD_CPUTIME_ID);
     (0..READS).for_each(|_| _ = black_box(cpu::get_current_stream(black_box(Some(0))).unwrap().raw()));
-    (processor_time(libc::CLOCK_THREAD_CPUTIME_ID) - before) * 1e9 / READS as f64
+    (seconds_on(libc::CLOCK_THREAD_CPUTIME_ID) - before) * 1e9 / READS as f64
 }
 
-/// The `main` of a process that times the reads once for each line of its input.
+/// A time by which every reader will be ready. Processes that began one after another would overlap less than threads.
+fn soon() -> f64 {
+    seconds_on(libc::CLOCK_MONOTONIC) + 0.1
+}
+
+/// The `main` of a process that times the reads once for each start time in its input.
 pub fn serve_as_reader() {
-    std::io::stdin().lines().for_each(|_| println!("{}", time_reads()));
+    std::io::stdin().lines().for_each(|start| println!("{}", on_threads(1, start.unwrap().parse().unwrap())));
 }
 
-fn on_threads(count: usize) -> f64 {
-    let start = Barrier::new(count);
+fn on_threads(count: usize, start: f64) -> f64 {
+    let read = || {
+        while seconds_on(libc::CLOCK_MONOTONIC) < start {}
+        time_reads()
+    };
     std::thread::scope(|scope| {
-        let readers = Vec::from_iter((0..count).map(|_| scope.spawn(|| (start.wait(), time_reads()).1)));
+        let readers = Vec::from_iter((0..count).map(|_| scope.spawn(read)));
         median(readers.into_iter().map(|reader| reader.join().unwrap()).collect())
     })
 }
 
-fn in_processes(readers: &mut [Child]) -> f64 {
-    readers.iter_mut().for_each(|reader| writeln!(reader.stdin.as_mut().unwrap()).unwrap());
+fn in_processes(readers: &mut [Child], start: f64) -> f64 {
+    readers.iter_mut().for_each(|reader| writeln!(reader.stdin.as_mut().unwrap(), "{start}").unwrap());
     let answer = |reader: &mut Child| BufReader::new(reader.stdout.as_mut().unwrap()).lines().next();
     median(readers.iter_mut().map(|reader| answer(reader).unwrap().unwrap().parse().unwrap()).collect())
 }
@@ -67,7 +74,8 @@ pub fn reads_on_many_threads() {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.arg("reader").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut readers = Vec::from_iter((0..16).map(|_| command.spawn().unwrap()));
-    let rounds = Vec::from_iter((0..11).map(|_| [on_threads(16), in_processes(&mut readers), on_threads(1)]));
+    let round = |_| [on_threads(16, soon()), in_processes(&mut readers, soon()), on_threads(1, soon())];
+    let rounds = Vec::from_iter((0..11).map(round));
     for (column, name) in
         ["onestream", "16 processes, which share nothing", "one thread"].into_iter().enumerate()
     {

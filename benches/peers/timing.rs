@@ -29,9 +29,9 @@ pub fn race<'a>(operation: &str, count: usize, contenders: impl IntoIterator<Ite
     contenders.into_iter().for_each(|(name, _, samples)| report(operation, name, median(samples)));
 }
 
-/// Seconds of processor time on a clock such as the thread's or the process's.
+/// Reads a clock, such as that of the thread's or the process's processor time.
 #[allow(unsafe_code)]
-pub fn processor_time(clock: libc::clockid_t) -> f64 {
+pub fn seconds_on(clock: libc::clockid_t) -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a local.
     unsafe { libc::clock_gettime(clock, &mut time) };
