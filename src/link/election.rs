@@ -103,6 +103,8 @@ fn vote(proposal: impl FnOnce() -> Option<*mut c_void>) -> Result<*mut c_void> {
             // SAFETY: proposals are exports.
             unsafe { check(proposal) }?;
             if shared.is_none() && proposal == own() {
+                // Chosen before the warning, or a logger that calls onestream would vote and warn again, endlessly.
+                choose(proposal);
                 swallowed::warn(
                     "copies of onestream cannot find each other on this processor, so each has its own current \
                      streams: if this process has several, have each call share::join_library() first",
