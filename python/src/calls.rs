@@ -63,7 +63,7 @@ pub fn with_gil<T>(body: impl FnOnce(Python<'_>) -> T) -> Option<T> {
 /// Runs `body` with PyO3 aware that this thread is attached, in a call that did not come through PyO3.
 /// `Python::attach` would panic while the interpreter exits, when a `__del__` can still call us.
 pub fn tell_pyo3<T>(_attached: Python<'_>, body: impl FnOnce() -> T) -> T {
-    // SAFETY: the thread is attached already, so this only counts.
+    // SAFETY: the thread is attached already, so this never waits for the GIL and needs no new thread state.
     unsafe { Python::attach_unchecked(|_| body()) }
 }
 

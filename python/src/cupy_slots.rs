@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::calls::{call_python, discard, tell_pyo3};
-use crate::errors::{Raise, fail};
+use crate::errors::{Raise, fail, null_on_error};
 use crate::held::Shared;
 use crate::stream::Stream;
 use crate::{follower, sharing};
@@ -154,13 +154,6 @@ unsafe extern "C" fn get_handle(this: *mut PyObject, argument: *const DeviceArgu
     })
 }
 
-fn returned(py: Python<'_>, outcome: PyResult<*mut PyObject>) -> *mut PyObject {
-    outcome.unwrap_or_else(|error| {
-        tell_pyo3(py, || error.restore(py));
-        std::ptr::null_mut()
-    })
-}
-
 unsafe extern "C" fn get_object(this: *mut PyObject, argument: *const DeviceArgument) -> *mut PyObject {
     let body = |py: Python<'_>, tables: &Tables, index| {
         // SAFETY: these are the arguments that CuPy's own function would have had. It returns a new reference.
@@ -178,7 +171,7 @@ unsafe extern "C" fn get_object(this: *mut PyObject, argument: *const DeviceArgu
         Ok(object.into_ptr())
     };
     // SAFETY: CuPy calls its slots with the GIL.
-    unsafe { returned(Python::assume_attached(), serve(argument, body)) }
+    unsafe { null_on_error(Python::assume_attached(), serve(argument, body)) }
 }
 
 fn object_for<'py>(py: Python<'py>, current: &Current) -> PyResult<Bound<'py, PyAny>> {
@@ -207,7 +200,7 @@ unsafe extern "C" fn set_object(this: *mut PyObject, stream: *mut PyObject) -> *
         Ok(py.None().into_ptr())
     };
     // SAFETY: CuPy calls its slots with the GIL.
-    unsafe { returned(Python::assume_attached(), serve(std::ptr::null(), body)) }
+    unsafe { null_on_error(Python::assume_attached(), serve(std::ptr::null(), body)) }
 }
 
 /// # Safety

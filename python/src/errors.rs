@@ -2,11 +2,14 @@
 
 use onestream::{Error, ErrorKind};
 use pyo3::exceptions::PyRuntimeError;
+use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
+
+use crate::calls::{call_python, tell_pyo3};
 
 #[cold]
 pub fn exception(error: Error) -> PyErr {
-    let of_its_class = Python::try_attach(|py| {
+    let typed = Python::try_attach(|py| {
         if let Some(original) = crate::failures::exception_in(py, &error) {
             return original;
         }
@@ -18,15 +21,23 @@ pub fn exception(error: Error) -> PyErr {
             error.code(),
             error.code_name(),
         );
-        crate::calls::call_python(py, "_errors", "from_native", details)
-            .map_or_else(|failure| failure, PyErr::from_value)
+        call_python(py, "_errors", "from_native", details).map_or_else(|failure| failure, PyErr::from_value)
     });
-    // That is refused in a call that did not come through PyO3, once the interpreter has begun to exit.
-    of_its_class.unwrap_or_else(|| PyRuntimeError::new_err(error.to_string()))
+    // PyO3 refuses to attach while the interpreter exits, unless the call came through it.
+    typed.unwrap_or_else(|| PyRuntimeError::new_err(error.to_string()))
 }
 
 pub fn fail(kind: ErrorKind, message: impl Into<String>) -> PyErr {
     exception(Error::new(kind, message))
+}
+
+/// Reports an error as Python expects of a C function: it sets the exception, and returns null.
+#[inline(always)]
+pub fn null_on_error(py: Python<'_>, outcome: PyResult<*mut PyObject>) -> *mut PyObject {
+    outcome.unwrap_or_else(|error| {
+        tell_pyo3(py, || error.restore(py));
+        std::ptr::null_mut()
+    })
 }
 
 pub trait Raise<T> {

@@ -15,20 +15,20 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::calls::{call, tell_pyo3};
-use crate::errors::Raise;
+use crate::calls::call;
+use crate::errors::{Raise, null_on_error};
 
 /// The stable ABI names these two only from Python 3.12, but 3.10 and 3.11 have the same values.
 const HAS_VECTORCALL: c_uint = 1 << 11;
 const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
 
 /// What a method does. PyO3 does not know that the thread is attached during these calls, so it puts off
-/// releasing a `Py` that is dropped in them: drop a `Bound` instead, or use [`tell_pyo3`].
+/// releasing a `Py` that is dropped in them: drop a `Bound` instead, or use `calls::tell_pyo3`.
 pub trait Callee: Sized + Send + Sync + 'static {
-    /// That of its functions' class.
+    /// The name of the Python class of its bound methods.
     const NAME: &CStr;
 
-    /// The function for one look-up, on `object` or on its class.
+    /// Makes what `object.method` gives. `object` is `None` for `Class.method`.
     fn bind<'py>(class: Class<'py, Self>, object: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>>;
 
     /// `function` is the object that was called.
@@ -38,7 +38,7 @@ pub trait Callee: Sized + Send + Sync + 'static {
         arguments: &[Bound<'py, PyAny>],
     ) -> PyResult<Bound<'py, PyAny>>;
 
-    /// Its function has lost its last reference.
+    /// Called when Python frees the function that holds this.
     fn release(self, py: Python<'_>);
 }
 
@@ -47,7 +47,7 @@ struct Function<T> {
     base: PyObject,
     vectorcall:
         unsafe extern "C" fn(*mut PyObject, *const *mut PyObject, usize, *mut PyObject) -> *mut PyObject,
-    /// `None` in the one that stands in a class. A look-up of that one makes the others.
+    /// `None` in the descriptor, which stands in a class's dictionary and makes the bound methods.
     callee: Option<T>,
 }
 
@@ -122,16 +122,11 @@ unsafe fn unpack<'py, T>(
     }
 }
 
-/// The result of `body` as Python expects it of a slot: a new reference, or null with an exception.
+/// Runs a slot's `body`. An error or a panic becomes an exception.
 #[inline(always)]
 fn answer<'py>(py: Python<'py>, body: impl FnOnce() -> PyResult<Bound<'py, PyAny>>) -> *mut PyObject {
-    match front::contain(|| Ok(body())).raise() {
-        Ok(Ok(result)) => result.into_ptr(),
-        Ok(Err(raised)) | Err(raised) => {
-            tell_pyo3(py, || raised.restore(py));
-            null_mut()
-        }
-    }
+    let outcome = front::contain(|| Ok(body().map(Bound::into_ptr)));
+    null_on_error(py, outcome.raise().and_then(|outcome| outcome))
 }
 
 unsafe extern "C" fn look_up<T: Callee>(
@@ -141,7 +136,7 @@ unsafe extern "C" fn look_up<T: Callee>(
 ) -> *mut PyObject {
     // SAFETY: the thread is attached, and Python holds the function for the call.
     let (class, function, callee) = unsafe { unpack::<T>(function) };
-    // SAFETY: and the object, which is null for a look-up on the class.
+    // SAFETY: Python holds the object too, which is null for a look-up on the class.
     let object = unsafe { Borrowed::from_ptr_or_opt(class.py, object) };
     answer(class.py, || match callee {
         None => T::bind(class, object.as_deref()),
@@ -158,7 +153,7 @@ unsafe extern "C" fn vectorcall<T: Callee>(
     // SAFETY: the thread is attached, and Python holds the function for the call.
     let (class, function, callee) = unsafe { unpack::<T>(function) };
     let (py, count) = (class.py, count & !ARGUMENTS_OFFSET);
-    // SAFETY: and `count` arguments, and any keywords. A `Bound` is just the pointer.
+    // SAFETY: Python holds the `count` arguments and any keywords too. A `Bound` is just the pointer.
     let (arguments, keywords) = unsafe {
         let arguments = if count == 0 { &[] } else { std::slice::from_raw_parts(arguments.cast(), count) };
         (arguments, Borrowed::from_ptr_or_opt(py, keywords))

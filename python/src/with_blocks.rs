@@ -161,7 +161,7 @@ fn look_for_overlap(py: Python<'_>, task: Task, label: usize, key: Option<usize>
     Ok((!check.is_none()).then(|| Held::new(check.unbind())))
 }
 
-/// The `__enter__` of a stream, or with none that of the class.
+/// `stream.__enter__`. It holds `None` for `Stream.__enter__`, which takes the stream as its argument.
 pub struct Enter(Option<Py<Stream>>);
 
 impl Callee for Enter {
