@@ -9,7 +9,7 @@ fn fill_by_graph(device: &str) -> onestream::Result<u8> {
     let allocator = onestream::DeviceContext::get(device)?.allocator();
     let (mut buffer, mut result) = (allocator.device_buffer(64)?, allocator.host_buffer(64)?);
     let graph = main.capture(|| side.try_fork_join(|| side.fill(&mut buffer, 7)))?;
-    main.fill(&mut buffer, 0)?;
+    main.fill(&mut buffer, 0)?; // runs first: the captured fill waits for a launch
     graph.launch(&main)?;
     main.copy(&buffer, &mut result)?;
     Ok(result.read()?[0]) // 7

@@ -9,6 +9,8 @@ import onestream
 import pytest
 from conftest import C_FLAGS, ROOT, needs_gpu, run
 
+needs_checkout = pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
+
 
 def examples(*languages):
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
@@ -34,7 +36,7 @@ def test_c_example(source, tmp_path):
     subprocess.run([tmp_path / "example"], check=True)
 
 
-@pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
+@needs_checkout
 def test_rust_examples_that_need_a_gpu_are_in_the_conformance_suite():
     function = re.compile(r"^fn \w+\(device: &str\).*?^}", re.S | re.M)
     pages = [page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]]
@@ -43,14 +45,14 @@ def test_rust_examples_that_need_a_gpu_are_in_the_conformance_suite():
     assert sorted(function.findall("\n".join(pages))) == sorted(copies) != []
 
 
-@pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
+@needs_checkout
 @pytest.mark.parametrize("page", ["README.md", "docs/checking.md"])
 def test_the_checkers_report_is_a_real_one(page):
     report = (ROOT / "check/tests/traces/cupy_stays_on_the_default_stream.txt").read_text()
     assert report in (ROOT / page).read_text()
 
 
-@pytest.mark.skipif(not (ROOT / "check").exists(), reason="needs a checkout")
+@needs_checkout
 def test_every_link_between_pages_leads_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
