@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 
 use crate::calls::call;
 use crate::errors::Raise;
-use crate::frameworks::{Adapter, if_reachable};
+use crate::frameworks::{Adapter, change_if_reachable};
 use crate::held::Held;
 use crate::interrupts::despite_interrupts;
 use crate::sharing::{self, InScope};
@@ -53,7 +53,7 @@ impl Follower {
             return Ok(Some(*is_patched));
         }
         let outcome =
-            if_reachable(|py| despite_interrupts(py, || call(self.patch.bind(py), ()))?.is_truthy())?;
+            change_if_reachable(|py| despite_interrupts(py, || call(self.patch.bind(py), ()))?.is_truthy())?;
         Ok(outcome.map(|is_patched| *self.is_patched.get_or_init(|| is_patched)))
     }
 

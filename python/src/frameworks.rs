@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::io::Write;
+use std::sync::Once;
 
 use onestream::__front::{self as front, Framework, Label, OpenDevice, OrUnsupported, Owner, Traits};
 use onestream::backend::HostWork;
@@ -13,13 +15,13 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 
-use crate::calls::{call, call_method, discard};
+use crate::calls::{call, call_method, discard, is_closed};
 use crate::devices::{self, Argument};
 use crate::errors::Raise;
-use crate::failures;
 use crate::held::Held;
 use crate::interrupts::despite_interrupts;
 use crate::stream::Stream;
+use crate::{failures, main_thread};
 
 thread_local! {
     /// The steps of scopes that ended without the GIL, which are still to be undone. Oldest first.
@@ -27,7 +29,7 @@ thread_local! {
 }
 
 /// Runs `body` if this thread holds the GIL, after what it owes.
-pub fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Option<T>> {
+fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Option<T>> {
     let run = |py: Python<'_>| {
         let pay = |(device, steps): &(Device, Held)| {
             let token = OpenDevice::open(*device).and_then(|device| device.enter_labelled(Label::default()));
@@ -38,6 +40,20 @@ pub fn if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<O
         result.map_err(|raised| failures::carry(py, ErrorKind::Framework, raised, None))
     };
     front::holds_gil().then(|| Python::try_attach(run)).flatten().transpose()
+}
+
+/// As [`if_reachable`], for a part of a scope or a set. While the interpreter exits, a `__del__` can still use a
+/// framework that we can no longer reach, and so the user is told.
+pub fn change_if_reachable<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<Option<T>> {
+    const WARNING: &str = "onestream: the interpreter is exiting, so libraries that are reached through Python keep \
+                           their old stream: move this work from __del__ to an atexit handler";
+    static WARNED: Once = Once::new();
+    let outcome = if_reachable(body)?;
+    if outcome.is_none() && is_closed() && main_thread::is_current() {
+        // Python's `logging` is out of reach too.
+        WARNED.call_once(|| drop(writeln!(std::io::stderr(), "{WARNING}")));
+    }
+    Ok(outcome)
 }
 
 /// Runs the function at `side` of a step, if it has one.
@@ -107,12 +123,13 @@ unsafe impl Framework<onestream::Stream> for Adapter {
     }
 
     fn set(&self, stream: onestream::Stream) -> Result<bool> {
-        if_reachable(|py| self.ask(intern!(py, "set"), Stream(stream)).map(discard)).map(|set| set.is_some())
+        change_if_reachable(|py| self.ask(intern!(py, "set"), Stream(stream)).map(discard))
+            .map(|set| set.is_some())
     }
 
     fn enter(&self, stream: onestream::Stream) -> Result<Option<HostWork>> {
         let device = stream.device();
-        let taken = if_reachable(|py| {
+        let taken = change_if_reachable(|py| {
             let steps = Held::new(self.ask(intern!(py, "steps"), Stream(stream))?.unbind());
             take(steps.bind(py).cast()?).map(|()| steps)
         })?;

@@ -13,7 +13,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::errors::Raise;
-use crate::frameworks::{Adapter, if_reachable};
+use crate::frameworks::{Adapter, change_if_reachable};
 
 /// `phi::Place`. scripts/check_vendor_headers.py holds it, and the offset below, against Paddle's headers.
 #[repr(C)]
@@ -116,7 +116,7 @@ impl Paddle {
         let ask = |py: Python<'_>| {
             self.adapter.ask(intern!(py, "can_take"), crate::stream::Stream(stream.clone()))?.is_truthy()
         };
-        Ok(if_reachable(ask)?.unwrap_or(false))
+        Ok(change_if_reachable(ask)?.unwrap_or(false))
     }
 }
 

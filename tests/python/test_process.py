@@ -122,6 +122,27 @@ def test_blocks_work_and_fail_cleanly_while_the_interpreter_exits():
     assert run(program) == "refused refused "
 
 
+@pytest.mark.parametrize(
+    ("late_call", "warnings"), [("with stream: pass", 1), ("module.set_stream(stream)", 1), ("stream.synchronize()", 0)]
+)
+def test_a_library_that_is_left_behind_while_the_interpreter_exits_is_reported_once(late_call, warnings):
+    program = f"""
+        import os, onestream
+        os.dup2(1, 2)
+        # Functions of this module would keep its globals alive, and so `last`.
+        onestream.register("mine", "cpu", {{}}.get, id)
+        class Last:
+            def __del__(self, stream=onestream.Stream("cpu"), module=onestream, write=os.write):
+                {late_call}
+                {late_call}
+                write(1, b"ran")
+        last = Last()
+    """
+    *lines, end = run(program).splitlines()
+    assert end == "ran" and len(lines) == warnings
+    assert all("keep their old stream" in line and "atexit" in line for line in lines)
+
+
 def test_work_runs_in_every_atexit_handler_and_is_refused_after_them():
     output = run("""
         import atexit, os
