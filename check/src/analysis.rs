@@ -4,12 +4,17 @@
 //! sites from then on. A second shadow keeps what the estimates of watched kernels would have been. A conflict there
 //! says that the two have met while both were watched, which settles the question either way. It also has the recorder
 //! go on watching sites that share a block, so that they never come up as a possible race at all.
+//!
+//! A store through a tensor map cannot be watched, and is taken to cover the whole map. The exception is one kernel that is
+//! launched twice on the same tensors and loads other tiles each time. That is how work is split among streams, so the two
+//! are taken to store other tiles too, and the summary names the kernel.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::bytes::Pages;
 use crate::order::{Clock, Order, Ordering, Time};
@@ -49,6 +54,16 @@ pub struct Seen {
     /// It is the CPU's own access, and its stream is that of the operation that it races with.
     pub is_on_host: bool,
     blocks: Vec<Block>,
+    /// For a watched kernel whose stores are guesses: a hash of what it has read.
+    tiles: Option<u64>,
+}
+
+impl Seen {
+    fn has_other_tiles_than(&self, other: &Self) -> bool {
+        self.tiles.zip(other.tiles).is_some_and(|(own, others)| own != others)
+            && self.site.name == other.site.name
+            && self.blocks.iter().map(Block::range).eq(other.blocks.iter().map(Block::range))
+    }
 }
 
 /// Two operations that touch the same memory, at least one writing, with nothing to order them.
@@ -96,6 +111,8 @@ pub enum Finding {
     Race(Box<Race>),
     /// Two sites have been watched while they shared a block with nothing to order them.
     Compared(Arc<Site>, Arc<Site>),
+    /// Two launches of one kernel are taken to store different tiles of a tensor.
+    Tiled(Arc<Site>, Arc<Site>),
     Flaw(Flaw, Rc<Seen>),
     /// Work on the default stream is all that makes one blocking stream wait for another.
     Barrier(Rc<Seen>),
@@ -177,7 +194,7 @@ impl Analysis {
                         unseen: None,
                         ..first
                     };
-                    found.extend(self.race(conflict, &second).map(Finding::Race));
+                    found.extend(self.race(conflict, &second));
                 }
             }
             Message::Record { event, stream } => self.barriers.latest_record = Some((event, stream)),
@@ -262,6 +279,13 @@ impl Analysis {
             self.streams.get(&stream).ok_or("an operation is on a stream that was never made")?.clone();
         let (number, current) =
             (self.operations, current.and_then(|current| self.streams.get(&current).cloned()));
+        // NVIDIA's libraries make a tensor map of just what they write. Others may write a part of one. Version 1 has no blocks.
+        let writes_are_guesses =
+            is_estimate && !blocks.is_empty() && !["cuBLAS", "cuDNN"].contains(&&*site.library);
+        let reads = accesses.iter().filter(|(access, _)| *access == Access::Read);
+        // A sum, since the same reads may be listed in any order.
+        let tiles = writes_are_guesses
+            .then(|| reads.map(|read| FxBuildHasher.hash_one(read)).fold(0, u64::wrapping_add));
         let seen = Rc::new(Seen {
             number,
             site,
@@ -274,12 +298,10 @@ impl Analysis {
             is_estimate,
             is_on_host: false,
             blocks,
+            tiles,
         });
         self.operations += 1;
         let time = self.order.tick(stream, clock);
-        // NVIDIA's libraries make a tensor map of just what they write. Others may write a part of one. Version 1 has no blocks.
-        let writes_are_guesses =
-            is_estimate && !seen.blocks.is_empty() && !["cuBLAS", "cuDNN"].contains(&&*seen.site.library);
         let touched = |counts: fn(&Block) -> bool| {
             let mut touched = BTreeMap::<Touch, Pages>::new();
             for (access, extent) in &accesses {
@@ -296,7 +318,7 @@ impl Analysis {
 
         let conflicts = self.shadow.add(&seen, time, touched(|block| block.is_guess), clock, &self.order);
         for conflict in conflicts {
-            found.extend(self.race(conflict, &seen).map(Finding::Race));
+            found.extend(self.race(conflict, &seen));
         }
         if sight != Sight::Estimated && !writes_are_guesses {
             let reach = if sight == Sight::Watched { touched(|_| true) } else { touched(|_| false) };
@@ -321,7 +343,7 @@ impl Analysis {
         }
     }
 
-    fn race(&mut self, conflict: Conflict, second: &Seen) -> Option<Box<Race>> {
+    fn race(&mut self, conflict: Conflict, second: &Seen) -> Option<Finding> {
         let Conflict { earlier: first, ordering, touches: (one, other), address, len } = conflict;
         // What will set the value may yet turn out to come after the second.
         if self.waiting_for_value.get(&first.stream.key).is_some_and(|(_, since)| first.number >= *since) {
@@ -331,6 +353,9 @@ impl Analysis {
         let certainty = match (ordering, one.1 || other.1) {
             (Ordering::ByAnotherThread, true) => return None,
             (Ordering::ByAnotherThread, false) => Certainty::OrderedByAnotherThread,
+            _ if one.1 && other.1 && first.has_other_tiles_than(second) => {
+                return Some(Finding::Tiled(first.site.clone(), second.site.clone()));
+            }
             (_, true) => Certainty::Possible,
             (_, false) => Certainty::Certain,
         };
@@ -344,7 +369,7 @@ impl Analysis {
             Some(Memory { len: block.len, allocated_at: site(block.allocated_at)?, reused_from })
         });
         let (first, second) = ((one.0, Seen::clone(&first)), (other.0, second.clone()));
-        Some(Box::new(Race { first, second, address, len, certainty, memory }))
+        Some(Finding::Race(Box::new(Race { first, second, address, len, certainty, memory })))
     }
 
     fn barrier_before(&mut self, seen: &Rc<Seen>, time: Time) -> Option<Rc<Seen>> {

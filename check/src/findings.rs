@@ -61,8 +61,8 @@ pub struct Counted {
     pub count: u64,
     /// The processes in which it has happened since they last asked for their errors, as pytest does after each test.
     pub unclaimed: FxHashSet<u64>,
-    /// For a possible race: its pairs of sites. It is open until each has been compared.
-    sites: FxHashSet<[Arc<Site>; 2]>,
+    /// For a possible race: its pairs of sites, and whether either half ran at full speed. It is open until each is settled.
+    sites: FxHashSet<([Arc<Site>; 2], bool)>,
 }
 
 #[derive(Default)]
@@ -79,6 +79,7 @@ pub struct Findings {
     all: Vec<Counted>,
     positions: FxHashMap<Key, usize>,
     compared: FxHashSet<[Arc<Site>; 2]>,
+    tiled: FxHashSet<[Arc<Site>; 2]>,
 }
 
 impl Findings {
@@ -95,17 +96,22 @@ impl Findings {
                 let halves = [&race.first.1, &race.second.1];
                 let (sites, certainty) = (halves.map(|seen| seen.site.clone()), race.certainty);
                 let origins = halves.map(|seen| Origin::of(seen, race.memory.is_some()));
+                let is_estimated = halves.iter().any(|seen| seen.sight == Sight::Estimated);
                 let allocated_at = race.memory.as_ref().map(|memory| &memory.allocated_at);
                 let memory =
                     allocated_at.filter(|site| site.name != PINNED_MEMORY).map(|site| grouped(&site.place));
                 let counted =
                     self.count(process, Key::Race(certainty, origins, memory), || Fault::Race(race));
                 match certainty {
-                    Certainty::Possible => drop(counted.sites.insert(sites)),
+                    Certainty::Possible => drop(counted.sites.insert((sites, is_estimated))),
                     _ => drop(self.compared.insert(sites)),
                 }
             }
             Finding::Compared(first, second) => drop(self.compared.insert([first, second])),
+            Finding::Tiled(first, second) => {
+                *self.unseen.entry((Unseen::Tiles, second.name.clone())).or_default() += 1;
+                self.tiled.insert([first, second]);
+            }
             Finding::Flaw(flaw, seen) => {
                 let key = Key::Flaw(flaw, Origin::of(&seen, true));
                 self.count(process, key, || Fault::Flaw(flaw, Box::new(Seen::clone(&seen))));
@@ -152,7 +158,9 @@ impl Findings {
     pub fn faults(&self) -> impl Iterator<Item = &Counted> {
         self.all.iter().filter(|counted| match &counted.fault {
             Fault::Race(race) if race.certainty == Certainty::Possible => {
-                !counted.sites.is_subset(&self.compared)
+                counted.sites.iter().any(|(sites, is_estimated)| {
+                    !(self.compared.contains(sites) || (*is_estimated && self.tiled.contains(sites)))
+                })
             }
             Fault::Barrier(_) => counted.count >= MANY_BARRIERS,
             _ => true,

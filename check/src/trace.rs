@@ -340,7 +340,7 @@ impl Access {
 }
 
 /// A set of bytes.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Extent {
@@ -380,4 +380,6 @@ pub enum Unseen {
     Layers,
     /// It was not seen to write anything, which is rare for a kernel.
     NoWrite,
+    /// It shares a tensor map with another launch, and is taken to store other tiles because it loads other ones.
+    Tiles,
 }

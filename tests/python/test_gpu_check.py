@@ -21,6 +21,7 @@ COMMAND = [sys.executable, "-m", "onestream", "check"]
 LIBRARIES = {
     "attention_output_read_too_early": ["cuDNN", "PyTorch"],
     "update_through_a_descriptor": ["Triton", "PyTorch"],
+    "same_tiles_through_one_descriptor": ["Triton", "Triton"],
     "staging_buffer_refilled_too_early": ["PyTorch"],
     "small_download_read_too_early": ["PyTorch"],
     "cupy_stays_on_the_default_stream": ["PyTorch", "CuPy"],
@@ -56,6 +57,7 @@ IDS = {
     "small_download_read_too_early": "host-access",
     "attention_output_read_too_early": "possible-race",
     "update_through_a_descriptor": "possible-race",
+    "same_tiles_through_one_descriptor": "possible-race",
     "cupy_stays_on_the_default_stream": "wrong-stream",
     "numba_kernel": "wrong-stream",
     "raw_kernel_on_stream_0": "wrong-stream",

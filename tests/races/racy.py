@@ -409,6 +409,23 @@ def update_through_a_descriptor():
             x.sum()  # second
 
 
+def same_tiles_through_one_descriptor():
+    import triton
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    @triton.jit
+    def scale(source, target, factor):
+        target.store([0, 0], source.load([0, 0]) * factor)
+
+    descriptors = [TensorDescriptor.from_tensor(tensor.view(-1, 64), [64, 64]) for tensor in (x, y)]
+    for _ in steps():
+        with torch.cuda.stream(a):
+            scale[(1,)](*descriptors, 2.0)  # first
+        order(b, a)
+        with torch.cuda.stream(b):
+            scale[(1,)](*descriptors, 3.0)  # second
+
+
 def cupy_stays_on_the_default_stream():
     for _ in steps():
         with torch.cuda.stream(a):

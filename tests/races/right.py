@@ -186,6 +186,25 @@ def slices_stay_disjoint_for_many_steps():
                 half.add_(1)
 
 
+def halves_through_one_descriptor():
+    import torch
+    import triton
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    @triton.jit
+    def double(source, target, row):
+        target.store([row, 0], source.load([row, 0]) * 2)
+
+    tensors = torch.ones(128, 64, device="cuda"), torch.zeros(128, 64, device="cuda")
+    descriptors = [TensorDescriptor.from_tensor(tensor, [64, 64]) for tensor in tensors]
+    streams = torch.cuda.Stream(), torch.cuda.Stream()
+    for _ in range(20):
+        torch.cuda.synchronize()
+        for stream, row in zip(streams, (0, 64), strict=True):
+            with torch.cuda.stream(stream):
+                double[(1,)](*descriptors, row)
+
+
 for name in sys.argv[1:]:
     globals()[name]()
     if torch := sys.modules.get("torch"):

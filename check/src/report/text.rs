@@ -70,6 +70,9 @@ fn unseen(UnseenKernel { short_name, reason, launches, .. }: &UnseenKernel) -> S
         Unseen::TensorMap => "it may store through a tensor map",
         Unseen::Layers => "only its first layer was seen",
         Unseen::NoWrite => "it was not seen to write anything",
+        Unseen::Tiles => {
+            "it was taken to store other tiles than an unordered launch, since it loads other ones"
+        }
     };
     format!("    {short_name}, {}: {reason}", counted(*launches, "launch"))
 }
