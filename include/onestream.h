@@ -166,8 +166,8 @@ onestream_status onestream_pool_create_with_flags(const onestream_backend *backe
 /* Gives up the pool. Its leases stay valid. */
 onestream_status onestream_pool_release(onestream_pool *pool);
 
-/* Gives the stream with the fewest leases, and of those the first. It never waits. `*stream` belongs to the lease:
- * release only that. */
+/* Gives the stream with the fewest leases, and of those the first. The host never waits. The stream's work comes after
+ * that of the leases that this thread has released. `*stream` belongs to the lease: release only that. */
 onestream_status onestream_pool_lease(const onestream_pool *pool, onestream_lease **lease, const onestream_stream **stream);
 
 /* Ends one use of a pool's stream. */

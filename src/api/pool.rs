@@ -1,5 +1,6 @@
 //! A bounded set of streams, for a server that wants a stream for each request.
 
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -7,12 +8,35 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use super::builder::{Priority, StreamBuilder};
 use super::event::Event;
 use super::request::{Request, substitute_for};
-use super::stream::{Stream, capabilities};
-use crate::backend::names::ToDevice;
+use super::scope::warn;
+use super::stream::{Stream, StreamId, capabilities};
+use crate::backend::names::{Device, ToDevice};
 use crate::error::{Error, Result};
 
 /// Finding the least used stream looks at each one. Devices have far fewer hardware queues than this.
 const MAX_SIZE: usize = 1024;
+
+/// The end of a use whose work may go on.
+struct Unfinished {
+    device: Device,
+    stream: StreamId,
+    end: Event,
+}
+
+thread_local! {
+    /// The uses of any pool that this thread has ended, with the latest for each stream.
+    static UNFINISHED: RefCell<Vec<Unfinished>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs `body` on those whose work is not known to be over. It may call onestream, so they are not borrowed meanwhile.
+fn with_unfinished<T>(can_query: bool, body: impl FnOnce(&mut Vec<Unfinished>) -> T) -> T {
+    let mut uses = UNFINISHED.try_with(RefCell::take).unwrap_or_default();
+    // An error is that use's own, or says that it is from before a fork.
+    uses.retain(|each| !can_query || each.end.query().is_ok_and(|is_over| !is_over));
+    let result = body(&mut uses);
+    let _ = UNFINISHED.try_with(|kept| kept.borrow_mut().append(&mut uses));
+    result
+}
 
 /// A fixed number of streams that requests share. Clones are the same pool.
 ///
@@ -99,19 +123,31 @@ impl StreamPool {
     /// running counts as a user.
     ///
     /// A quiet server so stays on one stream, and pays for the others only under load.
+    ///
+    /// The caller does not choose the stream, so its work there comes after that of the uses that this thread has ended,
+    /// whichever streams they got. Only the work of a task that [`on_stream`](crate::FutureExt::on_stream) ran and that was
+    /// cancelled is not waited for.
     pub fn stream(&self) -> PooledStream {
-        self.stream_after(None)
+        let first = &self.0[0].stream;
+        with_unfinished(capabilities(first).query, |uses| {
+            let earlier = || uses.iter().filter(|each| each.device == first.device());
+            let mut pooled = self.stream_after(earlier().next_back().map(|each| each.stream));
+            let waited = earlier().try_for_each(|each| pooled.wait_event(&each.end));
+            waited.unwrap_or_else(|error| warn("order a pool's stream", &error));
+            pooled.orders_later_uses = true;
+            pooled
+        })
     }
 
-    /// As [`stream`](Self::stream), for a user that must wait for its earlier work on `previous` anyway.
+    /// As [`stream`](Self::stream), for a caller that keeps its uses in order itself, and whose last was on `previous`.
     #[doc(hidden)]
-    pub fn stream_after(&self, previous: Option<&Stream>) -> PooledStream {
+    pub fn stream_after(&self, previous: Option<StreamId>) -> PooledStream {
         let index = loop {
             let mut best = (usize::MAX, 0, 0);
             for (index, member) in self.0.iter().enumerate() {
                 let users = member.users.load(Relaxed);
                 if users < best.0 {
-                    let is_busy = previous != Some(&member.stream) && member.has_left_work();
+                    let is_busy = previous != Some(member.stream.id()) && member.has_left_work();
                     best = best.min((users + usize::from(is_busy), index, users));
                 }
             }
@@ -129,7 +165,7 @@ impl StreamPool {
                 false => Ok(request),
             });
         // Whatever is wrong with the stream shows at its first use.
-        PooledStream { pool: self.clone(), index, request: request.ok() }
+        PooledStream { pool: self.clone(), index, request: request.ok(), orders_later_uses: false }
     }
 }
 
@@ -140,6 +176,7 @@ pub struct PooledStream {
     pool: StreamPool,
     index: usize,
     request: Option<Request>,
+    orders_later_uses: bool,
 }
 
 impl Deref for PooledStream {
@@ -159,11 +196,21 @@ impl AsRef<Stream> for PooledStream {
 impl Drop for PooledStream {
     fn drop(&mut self) {
         let member = &self.pool.0[self.index];
+        let (can_query, is_running) = (capabilities(self).query, self.is_capturing().is_ok_and(|is| !is));
         // Where a query waits, or the record fails, the stream just counts as idle.
-        let can_ask =
-            capabilities(self).query && **self == member.stream && self.is_capturing().is_ok_and(|is| !is);
-        if can_ask && member.left_work.record(self).is_ok() {
+        if can_query && is_running && **self == member.stream && member.left_work.record(self).is_ok() {
             member.may_have_left_work.store(true, Relaxed);
+        }
+        let has_task = self.request.as_ref().is_some_and(Request::has_task);
+        if self.orders_later_uses
+            && is_running
+            && !has_task
+            && let Ok(end) = self.record_event()
+        {
+            with_unfinished(can_query, |uses| {
+                uses.retain(|each| each.stream != self.id());
+                uses.push(Unfinished { device: self.device(), stream: self.id(), end });
+            });
         }
         member.users.fetch_sub(1, Relaxed);
     }

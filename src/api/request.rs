@@ -8,15 +8,19 @@ use crate::link::{self, Object, kinds};
 pub struct Request {
     /// Failures of the host work that goes through this handle are reported only through it.
     pub stream: Stream,
-    _in_progress: Object<kinds::Request>,
+    in_progress: Object<kinds::Request>,
 }
 
 #[doc(hidden)]
 impl Request {
     /// If `stream` is a request's handle already, this is the same request.
     pub fn begin(stream: &Stream) -> Result<Self> {
-        let (stream, _in_progress) = link::begin_request(stream.handle())?;
-        Ok(Self { stream: Stream(stream), _in_progress })
+        let (stream, in_progress) = link::begin_request(stream.handle())?;
+        Ok(Self { stream: Stream(stream), in_progress })
+    }
+
+    pub(super) fn has_task(&self) -> bool {
+        link::request_has_task(self.in_progress.as_ref()).unwrap_or(false)
     }
 }
 

@@ -499,6 +499,10 @@ impl Engine for Local {
         Ok((Stream::Local(own), Object::new(in_progress)))
     }
 
+    fn request_has_task(&self, request: Ref<Request>) -> Result<bool> {
+        Ok(request.local().has_task())
+    }
+
     fn requests_in_progress(&self, stream: Cow<Stream>) -> Result<usize> {
         stream.local().map(|stream| stream.requests_in_progress())
     }

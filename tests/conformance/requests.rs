@@ -45,14 +45,34 @@ cases! {
         fails!(block_on(async { t.current().enqueue(quiet_panic) }.try_on_stream(&stream)), WorkFailed);
     }
 
-    fn a_stream_is_busy_until_its_users_work_is_over(t) {
-        let pool = StreamPool::new(2, t.device)?;
-        let (first, gate) = (pool.stream().clone(), t.gate(&pool.stream())?);
-        let left = pool.streams().find(|stream| is_held(stream)).unwrap();
-        assert_ne!(*pool.stream(), *left);
+    fn a_stream_is_busy_until_a_cancelled_requests_work_is_over(t) {
+        t.need_gates()?;
+        let (pool, mut gate) = (StreamPool::new(2, t.device)?, None);
+        let first = pool.stream().clone();
+        first.synchronize()?;
+        let cancelled = async {
+            gate = t.gate(&t.current()).ok();
+            std::future::pending::<()>().await;
+        };
+        let _dispatcher = t.non_blocking()?.enter()?;
+        let lease = pool.stream();
+        assert!(poll_once(&mut Box::pin(cancelled.on_stream(&lease))).is_pending());
+        drop(lease);
+        assert!(is_held(&first) && runs(&pool.stream()));
         drop(gate);
         pool.streams().try_for_each(Stream::synchronize)?;
         assert_eq!(*pool.stream(), first);
+    }
+
+    fn a_threads_successive_uses_of_pools_are_in_order(t) {
+        let (pool, other) = (StreamPool::new(3, t.device)?, StreamPool::new(1, t.device)?);
+        let (held, beside) = (pool.stream(), pool.stream());
+        let gate = t.gate(&held)?;
+        drop((held, beside));
+        assert!(on_thread(|| runs(&pool.stream())));
+        assert!(is_held(&pool.stream()) && is_held(&other.stream()));
+        drop(gate);
+        assert!(runs(&pool.stream()));
     }
 
     fn a_capture_takes_no_other_requests_work(t) {

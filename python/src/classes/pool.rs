@@ -65,7 +65,9 @@ impl StreamPool {
 
     /// `previous` is the hash of a stream whose work the user must wait for anyway.
     fn _lease(&self, previous: Option<u64>) -> Lease {
-        let pooled = self.0.stream_after(self.0.streams().find(|stream| Some(stream.id().get()) == previous));
+        let pooled = self
+            .0
+            .stream_after(self.0.streams().map(|stream| stream.id()).find(|id| Some(id.get()) == previous));
         Lease(pooled.clone(), Mutex::new(Some(Box::new(pooled))))
     }
 

@@ -3,7 +3,7 @@
 //! A request has a handle of its own to the stream. Host work that goes through that handle keeps its failure with the
 //! request: waits through the handle report it, and it is logged if the handle goes before that.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use super::Stream;
@@ -19,11 +19,21 @@ struct Request {
 }
 
 /// Counts as one request on its stream, for as long as it lives.
-pub(crate) struct InProgress(Stream);
+pub(crate) struct InProgress {
+    stream: Stream,
+    has_task: AtomicBool,
+}
+
+impl InProgress {
+    /// Whether a task has run on its handle. Work that is left at its end is then that of a cancelled task.
+    pub fn has_task(&self) -> bool {
+        self.has_task.load(SeqCst)
+    }
+}
 
 impl Drop for InProgress {
     fn drop(&mut self) {
-        self.0.0.requests.fetch_sub(1, SeqCst);
+        self.stream.0.requests.fetch_sub(1, SeqCst);
     }
 }
 
@@ -42,14 +52,15 @@ impl Stream {
         self.listed().requests.load(SeqCst)
     }
 
-    /// Returns the request's handle. If this is one already, it is the same request.
+    /// Returns the request's handle. If this is one already, a task is starting on it, and it is the same request.
     pub fn begin_request(&self) -> (Self, Arc<InProgress>) {
         if let Some(in_progress) = self.request().and_then(|request| request.in_progress.upgrade()) {
+            in_progress.has_task.store(true, SeqCst);
             return (self.clone(), in_progress);
         }
         let listed = if let Origin::WithOwner { listed, .. } = &self.0.origin { listed } else { self };
         listed.0.requests.fetch_add(1, SeqCst);
-        let in_progress = Arc::new(InProgress(listed.clone()));
+        let in_progress = Arc::new(InProgress { stream: listed.clone(), has_task: false.into() });
         // A foreign stream's handle has its owner already.
         if !self.outlives_its_handles() {
             return (self.clone(), in_progress);
