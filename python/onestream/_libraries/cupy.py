@@ -23,7 +23,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._errors import Error
+from .._errors import CaptureError, Error
 from .._native import Event, Stream
 from .library import Followed, Steps, adopt, wrapped_by
 from .torch import PYTORCH
@@ -119,18 +119,24 @@ class CuPy(Followed):
             self._attach_plainly()
         return self.is_patched
 
-    def moves_pytorch(self, theirs: Any) -> bool:
-        """Whether a switch to this stream takes PyTorch along, and the driver does not keep PyTorch's order."""
+    def needs_waits(self, theirs: Any) -> bool:
+        """For a switch to this stream, which takes PyTorch along: whether it takes waits to keep PyTorch's order."""
         if not PYTORCH.is_in_use:
             return False
-        is_under_default = _native.current_stream(self.gpu_backend()).raw_stream == 0
+        current = _native.current_stream(self.gpu_backend())
         # Asking for its flags would ruin a capture.
-        return not is_under_default or self.unwrap(theirs).is_capturing() or theirs.is_non_blocking
+        if current.raw_stream != 0 or self.unwrap(theirs).is_capturing() or theirs.is_non_blocking:
+            return True
+        # The driver orders it with the default stream, but not with the blocking one that PyTorch was last taken to. Any
+        # call on the default stream does that. It is refused while a blocking stream captures.
+        with contextlib.suppress(CaptureError):
+            current.record_event()
+        return False
 
     def switch(self, theirs: Any) -> None:
         """`theirs.use()`, where CuPy follows."""
         ours = self.unwrap(theirs)
-        if self.moves_pytorch(theirs):
+        if self.needs_waits(theirs):
             _native.order_after(ours, _native.current_stream(ours.device))
         _native.set_stream(ours)
 
@@ -287,7 +293,7 @@ def _wrap_blocks(cuda: Any) -> None:
         owner = _native.running_frame() or threading.get_ident()
         if _follows(cuda, stream):
             ours, scope = CUPY.unwrap(stream), contextlib.ExitStack()
-            scope.enter_context(ours.fork_join() if CUPY.moves_pytorch(stream) else ours)
+            scope.enter_context(ours.fork_join() if CUPY.needs_waits(stream) else ours)
             block = _Block(owner, lambda _, *exception: scope.__exit__(*exception))
         elif _native.running_frame():
             before = functools.partial(_use_again, cuda, cuda.get_current_stream(), cuda.runtime.getDevice())
