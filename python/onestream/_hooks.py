@@ -32,6 +32,7 @@ class Hooks(NamedTuple):
     note_pool_block: Callable[[Stream], None]
     begin_capture: Callable[[Stream], tuple[Graph, Callable[[BaseException | None], None]]]
     is_about_to_enter: Callable[[], bool]
+    values_of_variables: Callable[[], list[object]]
     warn_of_generators: Callable[[], None]
     warn_of_threads: Callable[[], None]
     warn_not_entered: Callable[[], None]
@@ -60,6 +61,7 @@ def hand_over() -> None:
             note_pool_block=requests.note_pool_block,
             begin_capture=_captures.begin_capture,
             is_about_to_enter=_scopes.is_about_to_enter,
+            values_of_variables=_scopes.values_of_variables,
             warn_of_generators=warnings.warn_of_generators,
             warn_of_threads=warnings.warn_of_threads,
             warn_not_entered=warnings.warn_not_entered,

@@ -1,6 +1,7 @@
 """Scopes keep the program's order, `parallel` overlaps, and `hold` keeps objects."""
 
 import gc
+import sys
 import time
 import weakref
 
@@ -52,6 +53,44 @@ def test_branches_overlap_nest_and_are_joined_after_an_exception(device):
     gate.__exit__()
     with pytest.raises(onestream.StateError, match="has ended"), fork.branch():
         pass
+
+
+def test_parallel_keeps_the_values_of_variables_until_its_end_and_no_longer():
+    reference = weakref.ref(batch := Value())
+    with onestream.parallel("cpu") as fork, fork.branch():
+        del batch
+        assert reference() is not None
+    assert reference() is None
+
+
+def test_parallel_leaves_the_callers_variables_whole_also_under_a_debugger():
+    def step(size, saves_locals):
+        options = locals() if saves_locals else {"size": size}
+        with onestream.parallel("cpu"):
+            return size, options["size"]
+
+    def trace(*_):
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        assert step(3, True) == step(3, False) == (3, 3)
+    finally:
+        sys.settrace(earlier)
+
+
+def test_a_generator_in_a_cycle_is_collected_inside_parallel():
+    def steps(owner):
+        with onestream.parallel("cpu") as fork:
+            yield fork
+
+    owner = Value()
+    owner.steps = steps(owner)
+    next(owner.steps)
+    del owner
+    gc.collect()
+    assert now() == DEFAULT
 
 
 def test_each_step_of_a_carried_generator_is_ordered_with_its_caller():

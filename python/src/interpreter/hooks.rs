@@ -32,6 +32,7 @@ pub struct Hooks {
     pub note_pool_block: Py<PyAny>,
     pub begin_capture: Py<PyAny>,
     pub is_about_to_enter: Py<PyAny>,
+    pub values_of_variables: Py<PyAny>,
     pub warn_of_generators: Py<PyAny>,
     pub warn_of_threads: Py<PyAny>,
     pub warn_not_entered: Py<PyAny>,

@@ -112,6 +112,19 @@ def batches_of_cupy_are_prefetched():
         assert torch.stack(list(loop)).tolist() == [0, 1, 2, 3]
 
 
+def a_branch_reads_what_another_has_just_freed():
+    x, hosts = torch.zeros(1 << 20, device="cuda"), torch.empty(4, 1 << 20).pin_memory()
+    for host in hosts:
+        with onestream.parallel() as fork:
+            with fork.branch():
+                torch.cuda._sleep(100_000_000)
+                host.copy_(x, non_blocking=True)
+            for _ in range(2):
+                x = x + 1
+    torch.cuda.synchronize()
+    assert hosts[:, 0].tolist() == [0, 2, 4, 6]
+
+
 def branches_work_under_autograd_and_in_a_capture():
     warnings.filterwarnings("ignore", "The AccumulateGrad node")
     experts, x = [torch.nn.Linear(64, 64).cuda() for _ in range(4)], torch.randn(8, 64, device="cuda")
@@ -178,6 +191,12 @@ def pytorchs_work_keeps_its_order_as_it_follows():
     with cupy.cuda.Stream(non_blocking=True):
         y = x + _slowly(4)
     assert y.item() == 7
+    first, second = cupy.cuda.Stream(), cupy.cuda.Stream()
+    for value in range(3):
+        with first:
+            x = _slowly(value)
+        with second:
+            assert x.item() == value
 
 
 def a_cupy_stream_for_each_request_takes_bounded_memory():
