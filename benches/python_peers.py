@@ -119,6 +119,12 @@ def order(names: dict[str, object]) -> None:
     race("hold, beside record_stream", names, holds, 1000)
 
 
+def scopes(attached: str, names: dict[str, object]) -> None:
+    for kind, stream in ("", "a"), (", non-blocking", "non_blocking"):
+        contenders = {"onestream": f"with {stream}: pass", "PyTorch": "with torch_stream: pass"}
+        race(f"{attached} attached: with s{kind}", names, contenders, 5000)
+
+
 def prefetching() -> None:
     """A step of four matmuls, and the upload of the next batch of 32 MiB."""
     host, weight = torch.ones(4096, 4096).half().pin_memory(), torch.zeros(4096, 4096).half().cuda()
@@ -167,6 +173,7 @@ def main() -> None:
         "torchs": torch.cuda.current_stream,
         "a": onestream.Stream(),
         "b": onestream.Stream(),
+        "non_blocking": onestream.Stream(blocking=False),
         "cupy_stream": cupy.cuda.Stream(non_blocking=True),
         "torch_stream": torch.cuda.Stream(),
         "torch_side": torch.cuda.Stream(),
@@ -195,15 +202,9 @@ def main() -> None:
     prefetching()
     task_steps()
     race("PyTorch attached: current_stream()", names, {"onestream": "ours()", "PyTorch": "torchs()"}, 5000)
-    race(
-        "PyTorch attached: with s",
-        names,
-        {"onestream": "with a: pass", "PyTorch": "with torch_stream: pass"},
-        5000,
-    )
+    scopes("PyTorch", names)
     onestream.attach("cupy")
-    both = {"onestream": "with a: pass", "PyTorch": "with torch_stream: pass"}
-    race("PyTorch and CuPy attached: with s", names, both, 5000)
+    scopes("PyTorch and CuPy", names)
     small_cupy_op()
 
 

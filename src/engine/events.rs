@@ -411,7 +411,8 @@ pub(super) fn wait_with_reused_event(
     only_if_running: bool,
 ) -> Result<bool> {
     let shared = other.gate().share();
-    let _both = shared.as_ref().map(|_| waiter.gate().lock.share_nested());
+    let is_other_lock = |_: &_| !std::ptr::eq(waiter.gate().lock, other.gate().lock);
+    let _both = shared.as_ref().filter(is_other_lock).map(|_| waiter.gate().lock.share_nested());
     if other.device().gate().has_own_capture() || !other.outlives_its_handles() {
         return Ok(false);
     }

@@ -100,7 +100,7 @@ class CuPy(Followed):
             if (int(major), int(minor)) not in KNOWN_VERSIONS or not rest.isdigit():
                 raise LookupError("onestream does not know this version")
             low, high = (sys.modules[name]._ThreadLocal.__pyx_vtable__ for name in (_LOW, _HIGH))
-            _native.patch_cupy(self.gpu_backend(), low, high, test_late)
+            _native.patch_cupy(self.gpu_backend(), low, high, _address_of_getter(), test_late)
             if not test_late:
                 _test_slots(self.module.cuda)
         except Exception as error:
@@ -248,12 +248,16 @@ def _test_slots(cuda: Any) -> None:
         raise LookupError("its tables are not as in the release of that number")
 
 
-def _handle_for_launches() -> int:
-    """What CuPy's kernels and library calls would get. Only Cython can import that function."""
+def _address_of_getter() -> int:
+    """The function that gives CuPy's kernels and library calls their stream. Only Cython can import it."""
     capsule, pointer = sys.modules[_LOW].__pyx_capi__["get_current_stream_ptr"], ctypes.c_void_p
     name = ctypes.PYFUNCTYPE(pointer, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     unwrap = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, pointer)(("PyCapsule_GetPointer", ctypes.pythonapi))
-    return int(ctypes.PYFUNCTYPE(ctypes.c_ssize_t)(unwrap(capsule, name))())
+    return int(unwrap(capsule, name))
+
+
+def _handle_for_launches() -> int:
+    return int(ctypes.PYFUNCTYPE(ctypes.c_ssize_t)(_address_of_getter())())
 
 
 class _Block(NamedTuple):

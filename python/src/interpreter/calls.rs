@@ -24,12 +24,18 @@ macro_rules! call_unwinding {
     ($function:ident($($argument:ident: $type:ty),*) -> $output:ty) => {{
         type Unwinding = unsafe extern "C-unwind" fn($($type),*) -> $output;
         let function = std::mem::transmute::<*const (), Unwinding>(ffi::$function as *const ());
-        let stop = StopUnwinding;
-        // Hidden from the optimizer, which would trust PyO3's declaration and remove `stop`.
-        let result = std::hint::black_box(function)($($argument),*);
-        std::mem::forget(stop);
-        result
+        // Hidden from the optimizer, which would trust PyO3's declaration and remove the stop.
+        stopping_at_exit(|| std::hint::black_box(function)($($argument),*))
     }};
+}
+
+/// Runs `body`, which calls a `C-unwind` function that may run Python code, and must not panic.
+#[inline(always)]
+pub fn stopping_at_exit<T>(body: impl FnOnce() -> T) -> T {
+    let stop = StopUnwinding;
+    let result = body();
+    std::mem::forget(stop);
+    result
 }
 
 static CLOSED: AtomicBool = AtomicBool::new(false);

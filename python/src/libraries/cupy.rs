@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::classes::stream::Stream;
-use crate::interpreter::calls::tell_pyo3;
+use crate::interpreter::calls::{stopping_at_exit, tell_pyo3};
 use crate::interpreter::errors::{Raise, fail, null_on_error};
 use crate::interpreter::hooks;
 use crate::scopes::last_read;
@@ -30,6 +30,7 @@ struct DeviceArgument {
 }
 
 type GetHandle = unsafe extern "C" fn(*mut PyObject, *const DeviceArgument) -> isize;
+type HandleForLaunches = unsafe extern "C-unwind" fn() -> isize;
 type GetObject = unsafe extern "C" fn(*mut PyObject, *const DeviceArgument) -> *mut PyObject;
 type SetObject = unsafe extern "C" fn(*mut PyObject, *mut PyObject) -> *mut PyObject;
 
@@ -49,6 +50,8 @@ struct Tables {
     get_handle: GetHandle,
     get_object: GetObject,
     set_object: SetObject,
+    /// It finds the thread's `_ThreadLocal`, and calls the slot `GET_HANDLE` of that.
+    handle_for_launches: HandleForLaunches,
 }
 
 static TABLES: OnceLock<Tables> = OnceLock::new();
@@ -58,6 +61,8 @@ thread_local! {
     /// During the test: the stream that the slots answer with. The setter replaces it.
     static PROBE: RefCell<Option<Py<PyAny>>> = const { RefCell::new(None) };
     static IS_PROBING: Cell<bool> = const { Cell::new(false) };
+    /// The device whose own stream [`is_on_default`] is asking for.
+    static ASKED_DEVICE: Cell<Option<c_int>> = const { Cell::new(None) };
 }
 
 /// What a slot is to do.
@@ -121,7 +126,30 @@ unsafe fn serve<T>(
     front::contain(|| Ok(body(py, tables, index))).raise()?
 }
 
+/// Whether CuPy's own stream is known to be the default one. Every scope asks, and through Python that would take
+/// longer than all the rest of the scope.
+pub fn is_on_default(index: usize) -> bool {
+    let is_patched = |tables: &&Tables| tables.slots[0].0.load(Relaxed) as usize == tables.slots[0].2;
+    let tables = TABLES.get().filter(is_patched);
+    let Some(tables) = tables.filter(|_| !IS_UNTESTED.load(Relaxed) && front::holds_gil()) else {
+        return false;
+    };
+    ASKED_DEVICE.set(Some(index as c_int));
+    // SAFETY: this thread holds the GIL. An error is cleared, since asking through Python raises it again.
+    unsafe {
+        let handle = stopping_at_exit(|| (tables.handle_for_launches)());
+        if handle == -1 {
+            ffi::PyErr_Clear();
+        }
+        ASKED_DEVICE.take().is_none() && handle == 0
+    }
+}
+
 unsafe extern "C" fn get_handle(this: *mut PyObject, argument: *const DeviceArgument) -> isize {
+    if let Some((index, tables)) = ASKED_DEVICE.take().zip(TABLES.get()) {
+        // SAFETY: these are the arguments of CuPy's own function, with a device that exists.
+        return unsafe { (tables.get_handle)(this, &DeviceArgument { count: 1, index }) };
+    }
     // SAFETY: these are the arguments that CuPy's own function would have had.
     let own = || TABLES.get().map_or(0, |tables| unsafe { (tables.get_handle)(this, argument) });
     let body = |py: Python<'_>, tables: &Tables, index| match tables.answer(py, index)? {
@@ -194,12 +222,14 @@ unsafe fn slot(table: &Bound<'_, PyCapsule>, index: usize) -> PyResult<&'static 
     }
 }
 
-/// Replaces the slots. `low` and `high` are the tables of a CuPy whose layout is known.
+/// Replaces the slots. `low` and `high` are the tables of a CuPy whose layout is known, and `handle_for_launches` is the
+/// address of its `get_current_stream_ptr`.
 #[pyfunction]
 pub fn patch_cupy(
     backend: String,
     low: &Bound<'_, PyCapsule>,
     high: &Bound<'_, PyCapsule>,
+    handle_for_launches: usize,
     test_late: bool,
 ) -> PyResult<()> {
     // SAFETY: the caller has checked the version, in which these slots exist and have these types.
@@ -217,6 +247,7 @@ pub fn patch_cupy(
             get_handle: std::mem::transmute::<*mut c_void, GetHandle>(theirs[0]),
             get_object: std::mem::transmute::<*mut c_void, GetObject>(theirs[1]),
             set_object: std::mem::transmute::<*mut c_void, SetObject>(theirs[2]),
+            handle_for_launches: std::mem::transmute::<usize, HandleForLaunches>(handle_for_launches),
         }
     };
     IS_UNTESTED.store(test_late, Relaxed);

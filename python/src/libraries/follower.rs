@@ -16,6 +16,7 @@ use crate::interpreter::errors::Raise;
 use crate::interpreter::held::HeldObject;
 use crate::interpreter::interrupts::despite_interrupts;
 use crate::libraries::adapter::{Adapter, change_if_reachable};
+use crate::libraries::cupy;
 use crate::libraries::when_to_follow::{self, InScope, is_bypassed, without_followers};
 
 struct Follower {
@@ -24,6 +25,7 @@ struct Follower {
     is_patched: OnceLock<bool>,
     /// For the library's own current stream, if it has one.
     own: Option<Adapter>,
+    is_cupy: bool,
 }
 
 impl Follower {
@@ -61,6 +63,9 @@ unsafe impl Framework<Stream> for Follower {
     fn current(&self, device: Device) -> Result<Option<usize>> {
         match &self.own {
             Some(own) if !is_bypassed() && !self.follows(device)? => {
+                if self.is_cupy && cupy::is_on_default(device.index().unwrap_or(0)) {
+                    return Ok(Some(0));
+                }
                 without_followers(|| own.current(device))
             }
             _ => Ok(None),
@@ -101,6 +106,7 @@ unsafe impl Framework<Stream> for Follower {
 /// `patch` is called at the first scope or set. `own` reaches the library's own stream, if it has one.
 #[pyfunction]
 pub fn attach_follower(name: &str, backend: &str, patch: Py<PyAny>, own: Option<Adapter>) -> PyResult<()> {
-    let follower = Follower { patch: HeldObject::new(patch), is_patched: OnceLock::new(), own };
+    let follower =
+        Follower { patch: HeldObject::new(patch), is_patched: OnceLock::new(), own, is_cupy: name == "cupy" };
     onestream::frameworks::attach(name, backend, follower).raise()
 }

@@ -4,8 +4,8 @@
 //!
 //! 1. `adapter`: a library whose stream is read and set through Python
 //! 2. `when_to_follow`: when a library that asks for its stream gets onestream's
-//! 3. `follower`: such a library, as the engine sees it
-//! 4. `cupy`: making CuPy ask
+//! 3. `cupy`: making CuPy ask
+//! 4. `follower`: a library that asks, as the engine sees it
 //! 5. `paddle`: reading Paddle's stream without the GIL
 //! 6. `tvm_ffi`: tvm-ffi's two C functions
 

@@ -128,7 +128,11 @@ impl Frame {
             {
                 seen.push(device);
                 device.gate().check_not_inherited("on_stream")?;
-                if is_end { outer::join(inner, waits) } else { outer::fork(inner, waits).map(drop) }?;
+                if is_end {
+                    outer::join(inner, waits)
+                } else {
+                    outer::fork(inner, waits, &attached::on(inner.device())).map(drop)
+                }?;
             }
         }
         Ok(())

@@ -27,7 +27,8 @@ fn enter_one(attached: &Arc<Attached>, stream: &Stream) -> Result<Option<Handed>
 pub(super) fn enter_each<'a>(
     wanted: impl IntoIterator<Item = (&'a Arc<Attached>, &'a Stream)>,
 ) -> Result<Vec<Handed>> {
-    let mut handed = Vec::new();
+    let wanted = wanted.into_iter();
+    let mut handed = Vec::with_capacity(wanted.size_hint().0);
     for (attached, stream) in wanted {
         match enter_one(attached, stream) {
             Ok(entered) => handed.extend(entered),

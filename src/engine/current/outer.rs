@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use super::thread::Choice;
+use super::thread::{Choice, Frameworks};
 use super::{attached, choice, handover};
 use crate::engine::devices::{DeviceState, PerDevice};
 use crate::engine::order::{self, Waits};
@@ -48,16 +48,17 @@ pub(in crate::engine) fn streams(device: &'static DeviceState) -> Result<(Stream
 }
 
 /// For a scope of `inner` that is about to open. Says whether it must [`join`] at its end.
-pub(super) fn fork(inner: &Stream, waits: Waits) -> Result<bool> {
+pub(super) fn fork(inner: &Stream, waits: Waits, frameworks: &Frameworks) -> Result<bool> {
     if waits == Waits::Never || (waits == Waits::IfBlocking && inner.enters_without_waits(|| false)) {
         return Ok(false);
     }
+    let cover_default = || if frameworks.is_empty() { Ok(()) } else { order::cover_default(inner) };
     // The usual case, which needs none of the handles below.
     if inner.misses_default_when_idle()
         && inner.enters_without_waits(|| true)
-        && all_are_on_default(inner.device())?
+        && all_are_on_default(inner.device(), frameworks)?
     {
-        return cover_default_for_frameworks(inner).map(|()| false);
+        return cover_default().map(|()| false);
     }
     let (current, others) = streams(inner.device())?;
     if waits.forks(inner, &current) {
@@ -70,27 +71,22 @@ pub(super) fn fork(inner: &Stream, waits: Waits) -> Result<bool> {
         must_join |= waits.joins(inner, outer) && !order::is_implied(inner, outer);
     }
     if current.is_default() {
-        cover_default_for_frameworks(inner)?;
+        cover_default()?;
     }
     Ok(must_join)
 }
 
 /// It may say no even if they are.
-fn all_are_on_default(device: &'static DeviceState) -> Result<bool> {
+fn all_are_on_default(device: &'static DeviceState, frameworks: &Frameworks) -> Result<bool> {
     if !choice::is_surely_default() || MOVED.of(device).any.load(Ordering::Acquire) {
         return Ok(false);
     }
-    for attached in attached::on(device).iter() {
+    for attached in frameworks.iter() {
         if attached.framework.current(device.name())?.is_some_and(|raw| raw != 0) {
             return Ok(false);
         }
     }
     Ok(true)
-}
-
-fn cover_default_for_frameworks(inner: &Stream) -> Result<()> {
-    let has_frameworks = attached::any() && !attached::on(inner.device()).is_empty();
-    if has_frameworks { order::cover_default(inner) } else { Ok(()) }
 }
 
 /// For a scope of `inner` that has just ended.

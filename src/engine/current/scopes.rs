@@ -107,9 +107,9 @@ pub(crate) fn enter_with_waits(stream: Stream, label: Label, waits: Waits) -> Re
     let (token, has_more_to_do) = change(|| {
         let device = stream.device();
         let saved_device = switch_to(device, Some(&stream))?;
-        let prepared = outer::fork(&stream, waits).and_then(|must_join| {
-            let frameworks = attached::any().then(|| attached::on(device));
-            let wanted = frameworks.iter().flat_map(|all| all.iter()).map(|attached| (attached, &stream));
+        let frameworks = attached::on(device);
+        let prepared = outer::fork(&stream, waits, &frameworks).and_then(|must_join| {
+            let wanted = frameworks.iter().map(|attached| (attached, &stream));
             Ok((handover::enter_each(wanted)?, must_join.then(|| stream.clone())))
         });
         match prepared {
@@ -212,7 +212,11 @@ fn leave_any(token: u64) -> Result<()> {
         thread.scopes.top().is_some_and(is_own).then(|| thread.scopes.pop())?
     });
     if let Some(mut entry) = innermost {
-        return change(|| end(&mut entry));
+        let outcome = change(|| end(&mut entry));
+        if let Choice::Stream(stream) = entry.choice {
+            stream.park();
+        }
+        return outcome;
     }
     let can_end_now = thread::with(|thread| {
         let position = thread.scopes.find(Key::Token(token));
