@@ -41,4 +41,5 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: scripts/ci/check-pythons
       - run: scripts/lint
+      - run: scripts/ci/lint-framework-examples
       - run: scripts/ci/check-crates
