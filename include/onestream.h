@@ -85,7 +85,7 @@ onestream_status onestream_get_device(const onestream_backend *backend, int32_t 
 /* Makes a device current on this thread. */
 onestream_status onestream_set_device(const onestream_backend *backend, int32_t device);
 
-/* Waits for every stream of a device. CAPTURING if that is known to ruin a graph capture. */
+/* Waits for every stream of a device. CAPTURING if that is known to invalidate a graph capture. */
 onestream_status onestream_device_synchronize(const onestream_backend *backend, int32_t device);
 
 /* The device's unallocated and total memory, in bytes. */
@@ -121,7 +121,7 @@ onestream_status onestream_stream_release(onestream_stream *stream);
 /* Calls `release(owner)` once, on any thread, when the stream's work so far is over. After a failure it never does. */
 onestream_status onestream_stream_hold(const onestream_stream *stream, void *owner, void (*release)(void *owner));
 
-/* Keeps the raw handle valid for good. Once released, the queue may be reused for a new stream. */
+/* Keeps the raw handle valid forever. Once released, the queue may be reused for a new stream. */
 onestream_status onestream_stream_keep(const onestream_stream *stream);
 
 /* The vendor's handle, such as a cudaStream_t. It is valid while the stream lives. */

@@ -41,7 +41,7 @@ fn check(status: i32, what: &str) -> Result<()> {
     let failed = || {
         Error::new(
             ErrorKind::Framework,
-            format!("a registered framework's {what} returned {status}: mend or detach it"),
+            format!("a registered framework's {what} returned {status}: fix or detach it"),
         )
     };
     if status == 0 { Ok(()) } else { Err(failed()) }

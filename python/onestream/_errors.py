@@ -40,7 +40,7 @@ class PluginError(Error, OSError):
 
 
 class CaptureError(Error, RuntimeError):
-    """The call would have ruined a graph capture, or the capture was ruined."""
+    """The call would have invalidated a graph capture, or the capture is invalid already."""
 
 
 class StateError(Error, RuntimeError):

@@ -300,7 +300,7 @@ pub fn identity(stream: &Stream) -> usize {
     stream.0.identity()
 }
 
-/// Keeps the raw handle valid for good, for a library that holds it without a reference.
+/// Keeps the raw handle valid forever, for a library that holds it without a reference.
 #[doc(hidden)]
 pub fn make_immortal(stream: &Stream) -> Result<()> {
     link::make_immortal(stream.handle())

@@ -9,7 +9,7 @@ use crate::os::sync::lock;
 const OWN: usize = 1 << (usize::BITS - 1);
 
 /// The partitions of one device, each a run of its groups of units. Each new one starts where the last ended, so
-/// they overlap only once the device has been given out. They are kept for good, since their streams may be.
+/// they overlap only once the device has been given out. They are kept forever, since their streams may be.
 pub(super) struct Shares<T>(Mutex<(usize, Vec<Share<T>>)>);
 
 /// The indices of a partition's groups, and what the driver made of them.

@@ -83,7 +83,7 @@ pub unsafe trait Backend: Send + Sync + 'static {
         let _ = device;
         Ok(0)
     }
-    /// Makes a partition of at most `units` compute units, which lasts for good. Returns its number, which is not
+    /// Makes a partition of at most `units` compute units, which lasts forever. Returns its number, which is not
     /// 0, and its units.
     fn create_partition(&self, device: usize, units: usize) -> Result<(usize, usize)> {
         let _ = (device, units);

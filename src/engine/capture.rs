@@ -21,7 +21,7 @@ use crate::backend::no_capture;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::sync::lock;
 
-const DEFAULT_STREAM_ADVICE: &str = "A blocking stream's capture is also ruined by a launch on the default stream (stream \
+const DEFAULT_STREAM_ADVICE: &str = "A blocking stream's capture is also invalidated by a launch on the default stream (stream \
     0) in the block, and by another thread's use of that stream meanwhile. Launch on the current stream, and if other \
     threads must use stream 0, capture on a stream made with blocking=False";
 

@@ -262,7 +262,7 @@ impl Event {
     fn record_in_place(&self, stream: &Stream) -> Result<bool> {
         stream.gate().pass("record", |driver, raw| {
             let _cannot_begin_capture = stream.gate().share();
-            // An event from before a fork is locked for good or fits no usable stream, so it goes the long way.
+            // An event from before a fork is locked forever or fits no usable stream, so it goes the long way.
             let Some(state) = self.state.try_lock() else { return Ok(false) };
             let fits = |latest: &&Arc<Mark>| {
                 latest.fits(stream) && !latest.captured && Arc::strong_count(latest) == 1

@@ -31,7 +31,7 @@ pub(crate) type Driver<'a> = &'a dyn Backend;
 pub(crate) fn capture_refusal() -> Error {
     Error::new(
         ErrorKind::Capturing,
-        "a graph is being captured, and this would ruin it: do it before or after the capture",
+        "a graph is being captured, and this would invalidate it: do it before or after the capture",
     )
 }
 

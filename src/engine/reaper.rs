@@ -108,7 +108,7 @@ fn serve() {
     }
 }
 
-/// Keeps `value` for as long as the graph that `pass` captures into, or for good if the driver cannot tell.
+/// Keeps `value` for as long as the graph that `pass` captures into, or forever if the driver cannot tell.
 pub(super) fn keep_with_graph(pass: &Pass, value: impl Send + 'static) {
     let value = std::mem::ManuallyDrop::new(value);
     let release = HostWork::new(move || {

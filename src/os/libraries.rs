@@ -94,7 +94,7 @@ impl Handle {
         }
     }
 
-    /// The form that bindgen's loaders take. They keep it for good.
+    /// The form that bindgen's loaders take. They keep it forever.
     #[cfg(any(feature = "hip", feature = "xpu", feature = "custom-device"))]
     pub fn into_libloading(self) -> libloading::Library {
         #[cfg(unix)]

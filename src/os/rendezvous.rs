@@ -22,7 +22,7 @@ pub(crate) fn shared() -> Result<&'static AtomicPtr<c_void>> {
                 std::env::consts::ARCH
             ))
         })?;
-        // Once pinned it stays the first for good. It may have been unloaded just before, so look again.
+        // Once pinned it stays the first forever. It may have been unloaded just before, so look again.
         Handle::pin(&first.0);
         if words().first() == Some(&first) {
             // SAFETY: the word is aligned, zeroed at load, only ever used atomically, and never unloaded.
@@ -31,7 +31,7 @@ pub(crate) fn shared() -> Result<&'static AtomicPtr<c_void>> {
     }
 }
 
-/// Keeps the file that holds this copy loaded for good, since threads and other copies point into it.
+/// Keeps the file that holds this copy loaded forever, since threads and other copies point into it.
 pub(crate) fn pin_this_copy() {
     if let Some(file) = file_of(pin_this_copy as *const () as usize) {
         Handle::pin(&file);

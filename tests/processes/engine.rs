@@ -48,7 +48,7 @@ cases! {
         need(cfg!(all(feature = "cuda", feature = "hip")), "needs the features cuda and hip")?;
         Library::open(doubles().join("cuda/libcuda.so"));
         set_variable("ONESTREAM_HIP_LIBRARY", doubles().join("hip/libamdhip64.so"));
-        // SAFETY: the default stream lives for good.
+        // SAFETY: the default stream lives forever.
         unsafe { frameworks::register("idle", "xpu", |_| Ok(std::ptr::null_mut()), |_, _| Ok(())) }?;
         assert!(!frameworks::detach("absent")?);
         in_child(|| ["cpu", "cuda", "hip"].into_iter().try_for_each(use_in_full));
@@ -65,7 +65,7 @@ cases! {
         static LOG: Log = Log(Mutex::new(Vec::new()));
         log::set_logger(&LOG).map(|()| log::set_max_level(log::LevelFilter::Warn)).unwrap();
         let refuse_default = |_, raw: *mut std::ffi::c_void| (!raw.is_null()).then_some(()).ok_or_else(|| Error::new(ErrorKind::Framework, "no way back"));
-        // SAFETY: the default stream lives for good.
+        // SAFETY: the default stream lives forever.
         unsafe { frameworks::register("stubborn", "cpu", |_| Ok(std::ptr::null_mut()), refuse_default) }?;
         Stream::new("cpu")?.enqueue(quiet_panic)?;
         drop(Stream::new("cpu")?.enter()?);

@@ -143,7 +143,7 @@ fn exit_status(report: &Report, program: ExitStatus) -> u8 {
         _ if !report.races.is_empty() => RACES,
         _ if !report.failures.is_empty() => NO_CHECK,
         0 if report.has_checked_nothing() => NO_CHECK,
-        // The program's own must not pass for one of ours.
+        // The program's own must not be taken for one of the checker's.
         RACES | NO_CHECK => 1,
         own => own,
     }

@@ -173,7 +173,7 @@ macro_rules! library {
         pub struct $library { $(pub $name: unsafe extern "C" fn($($type),*) -> Status,)* }
 
         impl $library {
-            /// The library stays loaded for good.
+            /// The library stays loaded forever.
             pub fn load(path: &Path) -> Result<Self, String> {
                 let describe = |error: libloading::Error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
                 // SAFETY: it is NVIDIA's library, and each field has the signature of the function of its name.

@@ -60,7 +60,7 @@ class Library:
         """For a stream that `describe_stream` knew."""
 
     def borrow_event(self, event: Any) -> Event | None:
-        """One of ours for the latest record of `event`, which the caller keeps alive while it uses the result."""
+        """A onestream event for the latest record of `event`, which the caller keeps alive while it uses the result."""
         return None
 
     def wait_for_event(self, stream: Stream, event: Any) -> bool:

@@ -102,7 +102,7 @@ class _Adapter:
     rank, process_wide, holds_reference = 10, True, False
 
     _given: ClassVar[dict[tuple[str, int], Any]] = {}
-    """Paddle keeps only a raw pointer to the object that it is given, so each is kept here for good."""
+    """Paddle keeps only a raw pointer to the object that it is given, so each is kept here forever."""
 
     def __init__(self, paddle: Any, place: str) -> None:
         self._paddle, self._device, self._place = paddle, paddle.device, place
@@ -113,7 +113,7 @@ class _Adapter:
 
     def owner(self, index: int) -> Any:
         if self._place == "xpu":
-            # Its streams last for good, and its getter waits for the device.
+            # Its streams last forever, and its getter waits for the device.
             return None
         stream, backend = self._theirs(index), PADDLE.gpu_backend() if self._place == "gpu" else self._place
         # The one that the user holds comes first: it may own the handle, which this one only borrows.

@@ -64,7 +64,7 @@ async def wait(done: Done) -> None:
         raise from_native(
             "InvalidState", "awaiting a stream or an event needs asyncio or trio, and neither runs: use synchronize()"
         )
-    # Kept on the loop, since the futures refer to it: in a table of ours they would keep it open for good.
+    # Kept on the loop, since the futures refer to it: in a global table they would keep it open forever.
     waiters: _Waiters = vars(loop).get("_onestream_waiters") or vars(loop).setdefault("_onestream_waiters", _Waiters())
     key = next(_keys)
     while not done.poll(waiters.notifier, key):

@@ -257,7 +257,7 @@ impl Stream {
         front::owner(&self.0)?.downcast_ref::<HeldObject>().map(|owner| owner.object().clone_ref(py))
     }
 
-    /// Keeps its handle valid for good.
+    /// Keeps its handle valid forever.
     fn _keep(&self) -> PyResult<()> {
         front::make_immortal(&self.0).raise()
     }

@@ -20,7 +20,7 @@ static ORPHANS: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
 static HAS_ORPHANS: AtomicBool = AtomicBool::new(false);
 
 pub fn discard_orphans(py: Python<'_>) {
-    // A forked child may find the lock taken for good, so nobody waits for it with the GIL.
+    // A forked child may find the lock taken forever, so nobody waits for it with the GIL.
     if HAS_ORPHANS.load(Ordering::Relaxed)
         && let Ok(mut locked) = ORPHANS.try_lock()
     {

@@ -73,7 +73,7 @@ impl Chosen {
 impl Drop for Chosen {
     fn drop(&mut self) {
         CHOICES.fetch_sub(1, Relaxed);
-        // A child that inherits one may find the lock taken for good, and cannot use the device anyway.
+        // A child that inherits one may find the lock taken forever, and cannot use the device anyway.
         if self.generation == fork_generation() {
             lock(&FOLLOWED).entry(self.raw).and_modify(|choices| *choices -= 1);
         }
@@ -164,7 +164,7 @@ fn came_with_pytorch(current: &onestream::Stream, is_autograd: bool) -> bool {
         return false;
     }
     if is_autograd && CHOICES.load(Relaxed) > 0 {
-        // Noted for good, so that a follower does not change sides when another thread's scope ends.
+        // Noted forever, so that a follower does not change sides when another thread's scope ends.
         note_followed(raw);
     }
     // Only a stream that onestream made has known flags.

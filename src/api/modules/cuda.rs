@@ -22,7 +22,7 @@ impl Stream {
     /// The same queue as a cudarc stream, for kernel launches and cuBLAS.
     ///
     /// cudarc holds no reference to it, so from now on the queue is reused but never destroyed, and a foreign
-    /// stream's owner is kept for good. cudarc's own calls leave its context current on the thread. It orders
+    /// stream's owner is kept forever. cudarc's own calls leave its context current on the thread. It orders
     /// the uses of its slices across such streams, as it does across its own.
     ///
     /// # Errors
@@ -35,7 +35,7 @@ impl Stream {
         self.is_capturing()?;
         let context = self.cudarc_context()?;
         make_immortal(self)?;
-        // SAFETY: the handle is a stream of that context. It stays valid for good, or else it was adopted with
+        // SAFETY: the handle is a stream of that context. It stays valid forever, or else it was adopted with
         // no owner, and whoever did that has promised to keep it valid for what is made from it.
         Ok(unsafe { context.wrap_borrowed_stream(self.raw().cast()) })
     }
@@ -51,7 +51,7 @@ impl Stream {
         }
     }
 
-    /// Kept for good, because cudarc destroys a foreign context when it drops the wrapper.
+    /// Kept forever, because cudarc destroys a foreign context when it drops the wrapper.
     fn cudarc_context(&self) -> Result<Arc<CudaContext>> {
         static CONTEXTS: Mutex<Vec<(usize, usize, Arc<CudaContext>)>> = Mutex::new(Vec::new());
         let RawStream { device, context, .. } = self.0.0.info().raw;

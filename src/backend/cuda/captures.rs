@@ -1,6 +1,6 @@
 //! Captures that nobody else can end.
 //!
-//! Only the stream on which a capture began can end it. Safe code can get at any stream of ours through cudarc, and
+//! Only the stream on which a capture began can end it. Safe code can get at any of onestream's streams through cudarc, and
 //! would then own a graph that uses our buffers without our knowledge. So each capture begins on an *origin*, a stream
 //! whose handle never leaves this file, and the program's stream joins it as a side stream would.
 #![allow(unsafe_code)]

@@ -75,7 +75,7 @@ impl Contexts {
         self.0[device].0
     }
 
-    /// `context`, or for 0 the device's primary one, which is retained for good on first use.
+    /// `context`, or for 0 the device's primary one, which is retained forever on first use.
     #[inline]
     pub fn resolve(&self, device: usize, context: usize) -> Result<usize> {
         if context != 0 {

@@ -156,7 +156,7 @@ fn list_devices(plugin: &Plugin) -> Result<Vec<usize>> {
     required!(plugin.get_device_count(&mut count))?;
     if count > MAX_DEVICES {
         let message = format!(
-            "{} reports {count} devices, and the limit is {MAX_DEVICES}: mend its get_device_count",
+            "{} reports {count} devices, and the limit is {MAX_DEVICES}: fix its get_device_count",
             plugin.file
         );
         return Err(Error::new(ErrorKind::LimitExceeded, message).during("custom", "load"));

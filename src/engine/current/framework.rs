@@ -16,7 +16,7 @@ pub struct Traits {
     pub rank: u32,
     /// It has one stream for all threads.
     pub process_wide: bool,
-    /// It keeps a reference for as long as it uses a handle, so the stream need not be kept for good.
+    /// It keeps a reference for as long as it uses a handle, so the stream need not be kept forever.
     pub holds_reference: bool,
 }
 
@@ -37,7 +37,7 @@ impl Traits {
 /// device is current during `set`, `enter` and the undo.
 ///
 /// # Safety
-/// `current` must return a stream of that device that lives as long as `owner`'s result, or for good.
+/// `current` must return a stream of that device that lives as long as `owner`'s result, or forever.
 #[doc(hidden)]
 pub unsafe trait Framework<S>: Send + Sync + 'static {
     /// How it behaves.

@@ -199,7 +199,7 @@ unsafe impl Framework<Stream> for PyTorch {
         if self.warmed.load(Ordering::Relaxed) { self.ask(device) } else { self.ask_first(device) }.map(Some)
     }
 
-    /// The streams of its pool last for good, which an empty owner says. An external one has none.
+    /// The streams of its pool last forever, which an empty owner says. An external one has none.
     fn owner(&self, device: Device) -> Result<Option<Owner>> {
         if let Some(identities) = self.identities.as_ref().filter(|_| self.warmed.load(Ordering::Relaxed)) {
             let raw = self.ask(device)?;

@@ -296,7 +296,7 @@ fn undo_beneath(device: &'static DeviceState, entry: &mut Entry, later: usize) -
     outcome
 }
 
-/// For an entry that has left the stack for good.
+/// For an entry that has left the stack, and will not be resumed.
 pub(super) fn end(entry: &mut Entry) -> Result<()> {
     let undone = undo(entry);
     undone.and(match (entry.joins.take(), &entry.choice) {

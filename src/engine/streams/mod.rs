@@ -102,7 +102,7 @@ impl Stream {
         if let Origin::WithOwner { owner, .. } = &self.0.origin { Some(&**owner) } else { None }
     }
 
-    /// Keeps the raw handle valid for good, for a library that holds it without a reference. For a stream
+    /// Keeps the raw handle valid forever, for a library that holds it without a reference. For a stream
     /// that was adopted without an owner, that is the adopter's duty.
     #[inline]
     pub fn make_immortal(&self) -> Result<()> {
@@ -110,7 +110,7 @@ impl Stream {
         match &self.listed().origin {
             Origin::Owned { immortal } => immortal.store(true, Ordering::Relaxed),
             Origin::Borrowed if self.owner().is_some() && self.info().thread == 0 => {
-                pool::keep_foreign_for_good(self)
+                pool::leak_foreign(self)
             }
             _ => {}
         }

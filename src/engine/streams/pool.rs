@@ -37,7 +37,7 @@ const MAX_LIVE: usize = 1 << 16;
 const MAX_MORTAL_SPARES: usize = 64;
 /// Busy spares that a new stream passes over before it asks the driver for another.
 const TRIES: usize = 4;
-/// The log hears of it when this many foreign streams are kept for good.
+/// The log hears of it when this many foreign streams are kept forever.
 const MANY_KEPT: usize = 256;
 
 /// What a spare must have in common with a new stream.
@@ -266,7 +266,7 @@ pub(super) fn unlist(record: &Record) {
     lock(&POOLS.of(record.device).lists).unlist(record);
 }
 
-pub(super) fn keep_foreign_for_good(stream: &Stream) {
+pub(super) fn leak_foreign(stream: &Stream) {
     let mut lists = lock(&POOLS.of(stream.device()).lists);
     let before = lists.immortal_foreign.len();
     lists.immortal_foreign.entry(stream.info().raw.handle).or_insert_with(|| stream.clone());
@@ -274,7 +274,7 @@ pub(super) fn keep_foreign_for_good(stream: &Stream) {
     drop(lists);
     if reached_many {
         swallowed::warn(&format!(
-            "{MANY_KEPT} foreign streams of {} are kept for good, because a library that was given them may use \
+            "{MANY_KEPT} foreign streams of {} have been leaked, because a library that was given them may use \
              them at any later time. Each costs device memory, about 0.5 MB on CUDA: reuse a few streams, or make \
              them with onestream",
             stream.device().name()
@@ -292,7 +292,7 @@ pub(super) fn retire(
     POOLS.of(device).owned.fetch_sub(1, Relaxed);
     let mut lists = lock(&POOLS.of(device).lists);
     lists.unlist(record);
-    // Its raw handle is valid for good, so an immortal one must stay where an adoption finds it.
+    // Its raw handle is valid forever, so an immortal one must stay where an adoption finds it.
     if immortal || !record.had_host_work.load(Relaxed) || !device.capabilities().query {
         return keep_or_destroy(device, spare, lists);
     }

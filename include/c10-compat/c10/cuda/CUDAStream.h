@@ -45,7 +45,7 @@ class CUDAStream {
   bool operator==(const CUDAStream &other) const { return id() == other.id() && device_index() == other.device_index(); }
   bool operator!=(const CUDAStream &other) const { return !(*this == other); }
 
-  // The result holds no reference, so the stream's handle is kept valid for good.
+  // The result holds no reference, so the stream's handle is kept valid forever.
   Stream unwrap() const {
     onestream_detail::check(onestream_stream_keep(onestream()));
     return Stream(Stream::UNSAFE, device(), id());
@@ -77,7 +77,7 @@ inline CUDAStream getDefaultCUDAStream(DeviceIndex device = -1) {
 
 inline void setCurrentCUDAStream(const CUDAStream &stream) { onestream_detail::check(onestream_set_current_stream(stream.onestream())); }
 
-// As in PyTorch, the priority is clamped to the device's range, and the raw handle stays valid for good.
+// As in PyTorch, the priority is clamped to the device's range, and the raw handle stays valid forever.
 inline CUDAStream getStreamFromPool(const int priority, DeviceIndex device = -1) {
   const auto range = CUDAStream::priority_range(device);
   const int clamped = std::max(std::get<1>(range), std::min(priority, std::get<0>(range)));
