@@ -15,8 +15,8 @@ use super::driver_events::is_over;
 use super::events::{self, Mark};
 use super::gate::capture_refusal;
 use super::memory::{self, Access, Block};
-use super::streams::Stream;
-use super::{order, reaper};
+use super::streams::{Owner, Stream};
+use super::{holds, order, reaper};
 use crate::backend::no_capture;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::sync::lock;
@@ -137,13 +137,14 @@ impl Recording {
             None => stream.gate().end_capture(number).map(Some),
         };
         let blocks = memory::take_captured(stream.device(), number);
+        let held = holds::take_captured(stream.device(), number);
         let handle = handle.map_err(|error| match error.kind() {
             ErrorKind::Capturing if stream.barred_by_capture().is_some() => {
                 error.with_advice(DEFAULT_STREAM_ADVICE)
             }
             _ => error,
         })?;
-        Ok(Graph { handle, origin: stream.clone(), blocks, latest_launch: Mutex::new(None) })
+        Ok(Graph { handle, origin: stream.clone(), blocks, held, latest_launch: Mutex::new(None) })
     }
 }
 
@@ -162,6 +163,7 @@ pub(crate) struct Graph {
     handle: Option<usize>,
     origin: Stream,
     blocks: Vec<(Arc<Block>, Access)>,
+    held: Vec<Owner>,
     /// Launches of one graph run in order, so the latest outlasts all.
     latest_launch: Mutex<Option<Arc<Mark>>>,
 }
@@ -169,7 +171,7 @@ pub(crate) struct Graph {
 impl Graph {
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         stream.check_on(self.origin.device(), "launch")?;
-        if self.handle.is_none() && self.blocks.is_empty() {
+        if self.handle.is_none() && self.blocks.is_empty() && self.held.is_empty() {
             return stream.gate().outside_capture("launch", |_| Ok(()));
         }
         let _dropped_unlocked = stream.gate().outside_capture("launch", |pass| {
@@ -185,11 +187,16 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        let Some(handle) = self.handle.filter(|_| !self.origin.device().gate().is_closed()) else { return };
+        let (handle, held) = (self.handle, std::mem::take(&mut self.held));
+        if self.origin.device().gate().is_closed() || (handle.is_none() && held.is_empty()) {
+            return std::mem::forget(held);
+        }
         let (origin, latest) = (self.origin.clone(), lock(&self.latest_launch).take());
         reaper::later(self.origin.device(), "destroy a graph", move |driver| {
             let idle = latest.as_ref().map_or(Ok(true), |mark| is_over(mark.query()))?;
-            Ok(idle && driver.destroy_graph(handle, origin.info().raw).map(|()| true)?)
+            let _dropped_with_this_closure = &held;
+            let destroy = |handle| driver.destroy_graph(handle, origin.info().raw);
+            Ok(idle && handle.map_or(Ok(()), destroy).map(|()| true)?)
         });
     }
 }

@@ -1,7 +1,8 @@
 //! Values that are kept alive until a stream's work so far is over.
 //!
 //! Each hold lets go of the stream's earlier values whose work is over, so a loop that holds every batch releases them
-//! on its own thread. The reaper sees to those that are left.
+//! on its own thread. The reaper sees to those that are left. Captured work runs at each launch, so there a value goes with
+//! the graph.
 
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
@@ -22,17 +23,28 @@ use crate::os::sync::lock;
 struct Holds {
     /// By the id of the stream, oldest first.
     values: FxHashMap<u64, VecDeque<(Arc<Mark>, Owner)>>,
+    /// By the number of a capture of onestream's own that has not ended.
+    captured: FxHashMap<u64, Vec<Owner>>,
     reaper_has_chore: bool,
 }
 
 static HOLDS: PerDevice<Mutex<Holds>> = PerDevice::new();
 
+/// What was held during a capture that is ending.
+pub(super) fn take_captured(device: &DeviceState, number: u64) -> Vec<Owner> {
+    lock(HOLDS.of(device)).captured.remove(&number).unwrap_or_default()
+}
+
 /// After an error the value is leaked, since nobody can tell when its work is over.
 pub(crate) fn hold(stream: &Stream, value: Owner) -> Result<()> {
     let (device, id, value) = (stream.device(), stream.info().id, ManuallyDrop::new(value));
     let marked = stream.gate().in_either_state("hold", |pass| {
-        if pass.capture.is_some() {
-            reaper::keep_with_graph(pass, ManuallyDrop::into_inner(value));
+        if let Some(capture) = pass.capture {
+            let value = ManuallyDrop::into_inner(value);
+            match capture.is_own {
+                true => lock(HOLDS.of(device)).captured.entry(capture.number).or_default().push(value),
+                false => reaper::keep_with_graph(pass, value),
+            }
             return Ok(None);
         }
         Mark::new(stream, pass, EventFlags::default())

@@ -1,5 +1,7 @@
 //! A request is as safe as a call, also where others share its stream.
 
+use std::sync::Arc;
+
 use futures_executor::block_on;
 use onestream::{FutureExt, StreamPool};
 
@@ -110,6 +112,18 @@ cases! {
                 other.hold(t.stream()?)
             })
         })?;
+    }
+
+    fn what_a_capture_holds_goes_with_its_graph_and_its_last_launch(t) {
+        need(t.can.capture, "needs capture")?;
+        let (stream, mut buffer, value) = (t.stream()?, t.context().allocator().device_buffer(8)?, Arc::new(()));
+        let graph = stream.capture(|| stream.fill(&mut buffer, 1).and(stream.hold(value.clone())))?;
+        let gate = t.gate(&stream)?;
+        graph.launch(&stream)?;
+        drop(graph);
+        assert!(is_held(&stream) && Arc::strong_count(&value) == 2);
+        drop(gate);
+        eventually(|| Arc::strong_count(&value) == 1);
     }
 
     fn buffers_go_with_another_librarys_graph(t) {

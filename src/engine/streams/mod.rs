@@ -109,9 +109,7 @@ impl Stream {
         self.device().gate().check_not_inherited("keep")?;
         match &self.listed().origin {
             Origin::Owned { immortal } => immortal.store(true, Ordering::Relaxed),
-            Origin::Borrowed if self.owner().is_some() && self.info().thread == 0 => {
-                pool::leak_foreign(self)
-            }
+            Origin::Borrowed if self.owner().is_some() && self.info().thread == 0 => pool::leak_foreign(self),
             _ => {}
         }
         Ok(())
