@@ -16,7 +16,7 @@ extern "C" {
 #endif
 
 /* The release of this header, in the form that onestream_version() gives. */
-#define ONESTREAM_VERSION 2000
+#define ONESTREAM_VERSION 3000
 
 /* Later releases may add statuses. */
 typedef int32_t onestream_status;

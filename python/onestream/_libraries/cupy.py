@@ -127,8 +127,8 @@ class CuPy(Followed):
         # Asking for its flags would ruin a capture.
         if current.raw_stream != 0 or self.unwrap(theirs).is_capturing() or theirs.is_non_blocking:
             return True
-        # The driver orders it with the default stream, but not with the blocking one that PyTorch was last taken to. Any
-        # call on the default stream does that. It is refused while a blocking stream captures.
+        # The driver orders it with the default stream, but not with the blocking one that PyTorch was last taken to.
+        # Any call on the default stream does that. It is refused while a blocking stream captures.
         with contextlib.suppress(CaptureError):
             current.record_event()
         return False
