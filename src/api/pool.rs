@@ -21,6 +21,7 @@ struct Unfinished {
     device: Device,
     stream: StreamId,
     end: Event,
+    can_query: bool,
 }
 
 thread_local! {
@@ -29,10 +30,10 @@ thread_local! {
 }
 
 /// Runs `body` on those whose work is not known to be over. It may call onestream, so they are not borrowed meanwhile.
-fn with_unfinished<T>(can_query: bool, body: impl FnOnce(&mut Vec<Unfinished>) -> T) -> T {
+fn with_unfinished<T>(body: impl FnOnce(&mut Vec<Unfinished>) -> T) -> T {
     let mut uses = UNFINISHED.try_with(RefCell::take).unwrap_or_default();
     // An error is that use's own, or says that it is from before a fork.
-    uses.retain(|each| !can_query || each.end.query().is_ok_and(|is_over| !is_over));
+    uses.retain(|each| !each.can_query || each.end.query().is_ok_and(|is_over| !is_over));
     let result = body(&mut uses);
     let _ = UNFINISHED.try_with(|kept| kept.borrow_mut().append(&mut uses));
     result
@@ -128,9 +129,9 @@ impl StreamPool {
     /// whichever streams they got. Only the work of a task that [`on_stream`](crate::FutureExt::on_stream) ran and that was
     /// cancelled is not waited for.
     pub fn stream(&self) -> PooledStream {
-        let first = &self.0[0].stream;
-        with_unfinished(capabilities(first).query, |uses| {
-            let earlier = || uses.iter().filter(|each| each.device == first.device());
+        let device = self.0[0].stream.device();
+        with_unfinished(|uses| {
+            let earlier = || uses.iter().filter(|each| each.device == device);
             let mut pooled = self.stream_after(earlier().next_back().map(|each| each.stream));
             let waited = earlier().try_for_each(|each| pooled.wait_event(&each.end));
             waited.unwrap_or_else(|error| warn("order a pool's stream", &error));
@@ -201,15 +202,16 @@ impl Drop for PooledStream {
         if can_query && is_running && **self == member.stream && member.left_work.record(self).is_ok() {
             member.may_have_left_work.store(true, Relaxed);
         }
-        let has_task = self.request.as_ref().is_some_and(Request::has_task);
-        if self.orders_later_uses
-            && is_running
-            && !has_task
-            && let Ok(end) = self.record_event()
-        {
-            with_unfinished(can_query, |uses| {
-                uses.retain(|each| each.stream != self.id());
-                uses.push(Unfinished { device: self.device(), stream: self.id(), end });
+        if self.orders_later_uses && is_running && !self.request.as_ref().is_some_and(Request::has_task) {
+            with_unfinished(|uses| {
+                // Where nobody can ask whether earlier uses are over, this one's end stands for them.
+                let is_covered = |each: &Unfinished| {
+                    each.stream == self.id()
+                        || (!can_query && each.device == self.device() && self.wait_event(&each.end).is_ok())
+                };
+                uses.retain(|each| !is_covered(each));
+                let (device, stream) = (self.device(), self.id());
+                uses.extend(self.record_event().map(|end| Unfinished { device, stream, end, can_query }));
             });
         }
         member.users.fetch_sub(1, Relaxed);

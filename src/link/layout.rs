@@ -48,7 +48,7 @@ entries!(EngineTable: open offer load_plugin plugin_error added_backend new_stre
     end_capture launch_graph copy_frame has_choice set_unused note_pytorch_stream borrow_event
     name_stream stream_name new_partition new_partition_stream export_event import_event new_late_frame finish_cpu_work end_process
     new_blocking_stream enter_with_waits order_frame frame_has_streams order_after move_followers recall_followers hold begin_parallel
-    new_branch join_branches begin_request request_has_task requests_in_progress prepare_capture join_capture);
+    new_branch join_branches begin_request requests_in_progress prepare_capture join_capture request_has_task);
 entries!(BackendTable: describe current_device switch_device restore_device device_is_started device_name
     memory_info min_chunk_size priority_range synchronize_device create_stream adopt_stream destroy_stream
     query_stream synchronize_stream wait_event enqueue work_mark take_failure create_event destroy_event

@@ -157,9 +157,9 @@ seam! {
     [] fn join_branches(parallel: Ref<'_, Parallel>) -> ();
     /// The request's own handle to the stream. It is in progress for as long as the object lives.
     [] fn begin_request(stream: Cow<'_, Stream>) -> (Stream, Object<Request>);
-    [] fn request_has_task(request: Ref<'_, Request>) -> bool;
     [] fn requests_in_progress(stream: Cow<'_, Stream>) -> usize;
     /// For a capture that another library begins on `origin`, ends, and launches on onestream's behalf.
     [] fn prepare_capture(stream: Cow<'_, Stream>) -> Object<Recording>;
     [] fn join_capture(recording: RefMut<'_, Recording>, origin: Cow<'_, Stream>) -> ();
+    [] fn request_has_task(request: Ref<'_, Request>) -> bool;
 }

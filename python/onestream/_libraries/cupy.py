@@ -52,7 +52,7 @@ class CuPy(Followed):
         return obj.ptr, self.gpu_backend() + ("" if obj.device_id < 0 else f":{obj.device_id}")
 
     def current_stream(self, device: str) -> Any:
-        return _Adapter(self.module).owner(int(device.partition(":")[2]))
+        return _current_stream(self.module, int(device.partition(":")[2]))
 
     def unwrap(self, theirs: Any) -> Stream:
         handle, device = self.describe_stream(theirs) or (None, None)
@@ -199,23 +199,26 @@ class CuPy(Followed):
 CUPY = CuPy()
 
 
+def _current_stream(cupy: Any, index: int) -> Any:
+    if not str(getattr(cupy, "__version__", "")).startswith(("10.", "11.", "12.")):
+        return cupy.cuda.get_current_stream(index)
+    # These take no device, and switching to another would start it.
+    return cupy.cuda.get_current_stream() if cupy.cuda.runtime.getDevice() == index else cupy.cuda.Stream.null
+
+
 class _Adapter:
     """For the stream that CuPy has where it does not follow."""
 
     rank, process_wide, holds_reference = 20, False, True
 
     def __init__(self, cupy: Any) -> None:
-        self._cuda = cupy.cuda
-        self._takes_a_device = not str(getattr(cupy, "__version__", "")).startswith(("10.", "11.", "12."))
+        self._cupy = cupy
         # CuPy's own, also once `_wrap_blocks` has wrapped them.
         methods = cupy.cuda.Stream.__enter__, cupy.cuda.Stream.__exit__
         self._push, self._pop = (getattr(method, "__wrapped__", method) for method in methods)
 
     def owner(self, index: int) -> Any:
-        if self._takes_a_device:
-            return self._cuda.get_current_stream(index)
-        # Switching to another device would start it.
-        return self._cuda.get_current_stream() if self._cuda.runtime.getDevice() == index else self._cuda.Stream.null
+        return _current_stream(self._cupy, index)
 
     def current(self, index: int) -> int:
         return int(self.owner(index).ptr)

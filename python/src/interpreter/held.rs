@@ -97,7 +97,7 @@ impl<T> GilCell<T> {
     }
 
     /// `body` must neither call Python code nor drop an object, which can run some.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, _: Python<'_>, body: impl FnOnce(&mut T) -> R) -> R {
         #[cfg(not(Py_GIL_DISABLED))]
         let mut value = self.0.borrow_mut();

@@ -37,8 +37,11 @@ impl LastRead {
 }
 
 /// Call it when the current stream changes, so that no stream is kept alive here.
-#[inline]
+#[inline(always)]
 pub fn forget(py: Python<'_>) {
-    OURS.replace(py, None);
-    CUPYS.replace(py, None);
+    for last in [&OURS, &CUPYS] {
+        if last.0.with(py, |last| last.is_some()) {
+            last.replace(py, None);
+        }
+    }
 }

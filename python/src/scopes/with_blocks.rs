@@ -97,7 +97,7 @@ static BLOCKS: GilCell<Blocks> = GilCell::new(Blocks {
     endings: BTreeMap::new(),
 });
 
-#[inline]
+#[inline(always)]
 fn blocks<T>(py: Python<'_>, body: impl FnOnce(&mut Blocks) -> T) -> T {
     BLOCKS.with(py, body)
 }

@@ -117,8 +117,10 @@ impl Pool {
         self.owned.fetch_add(1, Relaxed);
         let origin = Origin::Owned { immortal: spare.immortal.into() };
         let stream = Stream::from_parts(device, spare.info, origin, Arc::default(), spare.reused_event);
-        stream.0.has_last_outer.store(spare.last_outer.is_some(), Relaxed);
-        *lock(&stream.0.last_outer) = spare.last_outer;
+        if spare.last_outer.is_some() {
+            stream.0.has_last_outer.store(true, Relaxed);
+            *lock(&stream.0.last_outer) = spare.last_outer;
+        }
         stream
     }
 
