@@ -348,6 +348,9 @@ def requests_share_a_buffer():
         x.fill_(1)  # first
 
     async def reads():
+        until = time.thread_time() + 0.1
+        while time.thread_time() < until:  # as a tokenizer would
+            pass
         x.sum()  # second
 
     async def serve(pool):

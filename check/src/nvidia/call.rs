@@ -27,8 +27,8 @@ pub struct Call {
     /// For a call that launches a kernel, or a graph.
     pub plan: Option<Plan>,
     pub prepared_graph: Option<Prepared>,
-    /// For a call that queues a host function, which can take long enough for the program to seem quiet.
-    pub queuing: Option<Launching>,
+    /// For a call that allocates or queues a host function, which can take long enough for the program to seem quiet.
+    pub preparing: Option<Launching>,
     pub launches: Vec<Launch>,
     /// The driver can run a small graph's copies as plain ones, and then leaves their nodes empty.
     pub copies_in_graph: Vec<Reported>,

@@ -154,14 +154,19 @@ impl Call {
                     self.prepared_graph =
                         Some(graph_launches::prepare_to_build(recorder, function.context, None)?);
                 }
-                "cuMemHostAlloc" | "cuMemAllocHost" => self.pinned_size = pad_to_pages(function),
+                "cuMemAlloc" | "cuMemAllocAsync" | "cuMemCreate" | "cuMemMap" | "cuMemSetAccess" => {
+                    self.preparing = Some(recorder.pace.launching());
+                }
+                "cuMemHostAlloc" | "cuMemAllocHost" => {
+                    self.preparing = Some(recorder.pace.launching());
+                    self.pinned_size = pad_to_pages(function);
+                }
                 "cuMemFreeHost" | "cuMemHostUnregister" => {
                     let allocation = recorder.memory().allocation_at(function.handle(0) as u64);
                     allocation.inspect(|allocation| recorder.pinned.forget(&allocation.range()));
                 }
                 "cuLaunchHostFunc" | "cuStreamAddCallback" => {
-                    self.queuing = Some(recorder.pace.launching());
-
+                    self.preparing = Some(recorder.pace.launching());
                     function
                         .running_stream(recorder)
                         .inspect(|(stream, handle)| hold_back(recorder, *stream, *handle));

@@ -4,6 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -74,6 +75,26 @@ fn own_thread() -> ThreadId {
 /// The thread for which this one acts.
 pub fn thread() -> ThreadId {
     Some(own_thread()).filter(|own| *own != AUTOGRAD).unwrap_or_else(|| LATEST_THREAD.load(Relaxed))
+}
+
+/// The processor time of one thread, which any thread can read.
+#[derive(Clone, Copy)]
+pub struct ThreadClock(libc::clockid_t);
+
+impl ThreadClock {
+    pub fn own() -> Option<Self> {
+        let mut clock = 0;
+        // SAFETY: the thread is this one, and `clock` is a local.
+        (unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) } == 0).then_some(Self(clock))
+    }
+
+    /// `None` once the thread has ended.
+    pub fn read(self) -> Option<Duration> {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is a local.
+        (unsafe { libc::clock_gettime(self.0, &mut time) } == 0)
+            .then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
 }
 
 /// `None` unless the program is a Python one.

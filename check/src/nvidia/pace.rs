@@ -4,7 +4,7 @@
 //! is waited for. A query that then says "done" would order what a busier GPU would not. So work counts as running, for
 //! queries and for the host functions behind it, until one of these holds:
 //! - a real wait covers it;
-//! - the program has stopped submitting, and so is evidently waiting;
+//! - the program has stopped submitting, and so is evidently waiting. For a query, it must have stopped computing too;
 //! - it is old enough that a timer would expect it to be done.
 
 use std::sync::Mutex;
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::origin::ThreadClock;
 use crate::lock;
 use crate::order::{Order, Time};
 use crate::trace::{EventKey, Message, ThreadId};
@@ -32,6 +33,8 @@ struct State {
     /// How often each was queried since the latest work.
     polls: FxHashMap<u64, u32>,
     latest_work: (Instant, ThreadId),
+    /// The clock of the thread that submitted it, and a reading from after that.
+    submitter: (Option<ThreadClock>, Option<(Instant, Duration)>),
     /// How many launches are in progress, and since when there have been any.
     launching: (usize, Instant),
     time_in_launches: Duration,
@@ -47,6 +50,21 @@ impl State {
 
     fn is_quiet(&self) -> bool {
         self.launching.0 == 0 && self.latest_work.0.elapsed() >= QUIET
+    }
+
+    /// A thread that prepares its next launch on the CPU, as by tokenizing, is not waiting.
+    fn submitter_rests(&mut self) -> bool {
+        let (clock, reading) = &mut self.submitter;
+        let Some(used) = clock.and_then(ThreadClock::read) else { return true };
+        let (since, before) = *reading.get_or_insert((Instant::now(), used));
+        if since.elapsed() < QUIET {
+            return false;
+        }
+        let rests = used.saturating_sub(before) < since.elapsed() / 4;
+        if !rests {
+            *reading = Some((Instant::now(), used));
+        }
+        rests
     }
 }
 
@@ -75,6 +93,7 @@ impl Pace {
             submitted_at: FxHashMap::default(),
             polls: FxHashMap::default(),
             latest_work: (now, 0),
+            submitter: (None, None),
             launching: (0, now),
             time_in_launches: Duration::ZERO,
             hurry_until: now,
@@ -100,6 +119,7 @@ impl Pace {
                     state.order.advance(stream, &clock);
                     state.submitted_at.insert(stream, state.own_time());
                     state.latest_work = (Instant::now(), thread);
+                    state.submitter = (ThreadClock::own(), None);
                     state.polls.clear();
                 }
                 Message::Record { event: key, .. } | Message::Wait { stream: key, .. } => {
@@ -128,7 +148,7 @@ impl Pace {
         if state.order.is_known(message) {
             return true;
         }
-        let (now, is_quiet) = (state.own_time(), state.is_quiet());
+        let (now, is_quiet) = (state.own_time(), state.submitter_rests() && state.is_quiet());
         let age = now.saturating_duration_since(*state.submitted_at.entry(key).or_insert(now));
         let polls = state.polls.entry(key).or_default();
         *polls += 1;
@@ -158,5 +178,33 @@ impl Pace {
     /// The signals whose host functions have been let go since the last call.
     pub fn take_signals(&self) -> Vec<EventKey> {
         std::mem::take(&mut lock(&self.0).signals)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::{Operation, StreamKind};
+
+    #[test]
+    fn a_poller_hears_of_work_once_its_submitter_rests_and_not_while_that_computes() {
+        let (pace, stream) = (Pace::new(), 7);
+        let made =
+            Message::NewStream { stream, device: 0, kind: StreamKind::Blocking, handle: 7, made_at: 0 };
+        pace.note(1, &[made, Message::Run { stream, operation: Operation::default(), current: None }]);
+        let poll = || pace.may_be_done(2, stream, &Message::HostSawStream { stream });
+        let pretend = |busy: Duration| {
+            let state = &mut *lock(&pace.0);
+            let (since, used) = (Instant::now() - 2 * QUIET, ThreadClock::own().unwrap().read().unwrap());
+            (state.latest_work.0, state.submitter.1) = (since, Some((since, used - busy)));
+            state.submitted_at.clear();
+        };
+        while ThreadClock::own().unwrap().read().unwrap() < 2 * QUIET {}
+        for _ in 0..2 * POLLS_WHILE_QUIET {
+            pretend(2 * QUIET);
+            assert!(!poll());
+        }
+        pretend(Duration::ZERO);
+        assert!(poll());
     }
 }
