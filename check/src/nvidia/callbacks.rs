@@ -180,6 +180,7 @@ impl Call {
                 sys::MODULE_LOADED => {
                     let sys::Module { context, module } = *data.cast();
                     recorder.pace.hurry();
+                    self.has_hurried = true;
                     return recorder.modules.patch(&recorder.api, &recorder.target(context)?, module);
                 }
                 sys::MODULE_UNLOADING => {

@@ -122,6 +122,9 @@ impl Call {
                     self.finish(recorder)
                 }
             };
+            if self.has_hurried {
+                recorder.pace.stop_hurrying();
+            }
             *self = Self::default();
             outcome
         }
@@ -133,6 +136,9 @@ impl Call {
             recorder
                 .send_as(DRIVERS_THREAD, &[Message::HostSawEvent { event }, Message::DestroyEvent { event }]);
         }
+        let may_wait =
+            ["Synchronize", "Query", "Memcpy", "Free"].iter().any(|word| function.name.contains(word));
+        self.waiting = may_wait.then(|| recorder.pace.waiting());
         // SAFETY: each arm reads the parameters of the functions that it names.
         unsafe {
             match function.name {

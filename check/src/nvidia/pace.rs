@@ -4,7 +4,7 @@
 //! is waited for. A query that then says "done" would order what a busier GPU would not. So work counts as running, for
 //! queries and for the host functions behind it, until one of these holds:
 //! - a real wait covers it;
-//! - the program has stopped submitting, and so is evidently waiting. For a query, it must have stopped computing too;
+//! - the program has stopped submitting and computing, and so is evidently waiting;
 //! - it is old enough that a timer would expect it to be done.
 
 use std::sync::Mutex;
@@ -38,6 +38,8 @@ struct State {
     /// How many launches are in progress, and since when there have been any.
     launching: (usize, Instant),
     time_in_launches: Duration,
+    /// How many calls are in progress that may wait for the device. Those spin, and so look like computing.
+    waiting: usize,
     /// Host functions must not be held back before this time.
     hurry_until: Instant,
     signals: Vec<EventKey>,
@@ -52,7 +54,7 @@ impl State {
         self.launching.0 == 0 && self.latest_work.0.elapsed() >= QUIET
     }
 
-    /// A thread that prepares its next launch on the CPU, as by tokenizing, is not waiting.
+    /// A thread that prepares its next launch on the CPU, as by tokenizing or collecting garbage, is not waiting.
     fn submitter_rests(&mut self) -> bool {
         let (clock, reading) = &mut self.submitter;
         let Some(used) = clock.and_then(ThreadClock::read) else { return true };
@@ -85,6 +87,15 @@ impl Drop for Launching {
     }
 }
 
+/// A call in progress that may wait for the device, or asks about it.
+pub struct Waiting(&'static Pace);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        lock(&self.0.0).waiting -= 1;
+    }
+}
+
 impl Pace {
     pub fn new() -> Self {
         let now = Instant::now();
@@ -96,6 +107,7 @@ impl Pace {
             submitter: (None, None),
             launching: (0, now),
             time_in_launches: Duration::ZERO,
+            waiting: 0,
             hurry_until: now,
             signals: Vec::new(),
         }))
@@ -106,6 +118,11 @@ impl Pace {
         state.launching =
             (state.launching.0 + 1, if state.launching.0 == 0 { Instant::now() } else { state.launching.1 });
         Launching(self)
+    }
+
+    pub fn waiting(&'static self) -> Waiting {
+        lock(&self.0).waiting += 1;
+        Waiting(self)
     }
 
     pub fn note(&self, thread: ThreadId, messages: &[Message]) {
@@ -162,7 +179,8 @@ impl Pace {
         let start = Instant::now();
         loop {
             let mut state = lock(&self.0);
-            if state.is_quiet() || start.elapsed() >= OLD || state.hurry_until > start {
+            let is_idle = (state.submitter_rests() || state.waiting > 0) && state.is_quiet();
+            if is_idle || start.elapsed() >= OLD || state.hurry_until > start {
                 return state.signals.push(signal);
             }
             drop(state);
@@ -173,6 +191,11 @@ impl Pace {
     /// For a moment at which the driver waits for the whole device, and so for the host functions.
     pub fn hurry(&self) {
         lock(&self.0).hurry_until = Instant::now() + QUIET;
+    }
+
+    /// For the end of the call that hurried. Host functions that start later are held back again.
+    pub fn stop_hurrying(&self) {
+        lock(&self.0).hurry_until = Instant::now();
     }
 
     /// The signals whose host functions have been let go since the last call.
