@@ -30,6 +30,8 @@ cases! {
         assert!(taken.iter().all(|one| taken.iter().filter(|other| ***other == **one).count() == 50));
         let first = taken.iter().map(|pooled| pooled.id()).min();
         drop(taken);
+        // A stream counts as busy until it has passed the end of its last use.
+        pool.streams().try_for_each(Stream::synchronize)?;
         assert_eq!([pool.stream().id(), pool.stream().id()].map(Some).map(|id| id == first), [true, false]);
         fails!(onestream::StreamPool::new(0, t.device), InvalidArgument, "from 1");
     }
