@@ -68,6 +68,11 @@ impl State {
         }
         rests
     }
+
+    fn may_let_go(&mut self, held_since: Instant) -> bool {
+        let is_idle = (self.submitter_rests() || self.waiting > 0) && self.is_quiet();
+        is_idle || held_since.elapsed() >= OLD || self.hurry_until > held_since
+    }
 }
 
 pub struct Pace(Mutex<State>);
@@ -179,8 +184,7 @@ impl Pace {
         let start = Instant::now();
         loop {
             let mut state = lock(&self.0);
-            let is_idle = (state.submitter_rests() || state.waiting > 0) && state.is_quiet();
-            if is_idle || start.elapsed() >= OLD || state.hurry_until > start {
+            if state.may_let_go(start) {
                 return state.signals.push(signal);
             }
             drop(state);
@@ -229,5 +233,35 @@ mod tests {
         }
         pretend(Duration::ZERO);
         assert!(poll());
+    }
+
+    /// A program that has submitted nothing for a while, and whose thread has not been seen to rest.
+    fn computing() -> &'static Pace {
+        let pace = Box::leak(Box::new(Pace::new()));
+        let state = pace.0.get_mut().unwrap();
+        state.latest_work.0 -= QUIET;
+        state.submitter = (ThreadClock::own(), Some((Instant::now() + 3600 * OLD, Duration::ZERO)));
+        pace
+    }
+
+    #[test]
+    fn a_host_function_is_held_while_the_program_computes_and_not_while_it_waits_for_the_device() {
+        let pace = computing();
+        let may_let_go = || lock(&pace.0).may_let_go(Instant::now());
+        assert!(!may_let_go());
+        let waiting = pace.waiting();
+        assert!(may_let_go());
+        drop(waiting);
+        assert!(!may_let_go());
+        assert!(lock(&pace.0).may_let_go(Instant::now() - OLD));
+    }
+
+    #[test]
+    fn loading_a_module_lets_go_of_earlier_host_functions_and_not_of_later_ones() {
+        let (earlier, pace) = (Instant::now() - QUIET, computing());
+        pace.hurry();
+        pace.stop_hurrying();
+        assert!(lock(&pace.0).may_let_go(earlier));
+        assert!(!lock(&pace.0).may_let_go(Instant::now()));
     }
 }
