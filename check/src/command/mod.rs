@@ -103,7 +103,7 @@ fn check(front: &Front, options: &Options) -> Result<u8, String> {
         Ending::Program(status) => (status, describe_failure(status)),
         Ending::Unknown => (
             ExitStatus::default(),
-            Some("may have failed or been cut short: a trace of version 1 does not say".to_owned()),
+            Some("may have failed, and the trace may be incomplete: version 1 does not say".to_owned()),
         ),
         Ending::CutShort => {
             findings.fail("the trace is cut short, since it has no end mark".to_owned());
