@@ -10,7 +10,7 @@ use super::copies::Reported;
 use super::kernels::{self, Plan};
 use super::launches::{Launch, Mode, Part, Prepared};
 use super::origin::{self, DRIVERS_THREAD, INTERPRETER};
-use super::pace::{Launching, Waiting};
+use super::pace::{Launching, Loading, Waiting};
 use super::recorder::{Recorder, Stream};
 use super::{graph_launches, host_races, sys};
 use crate::trace::{Message, StreamKind};
@@ -30,6 +30,7 @@ pub struct Call {
     /// For a call that allocates or queues a host function, which can take long enough for the program to seem quiet.
     pub preparing: Option<Launching>,
     pub waiting: Option<Waiting>,
+    pub loading: Option<Loading>,
     pub launches: Vec<Launch>,
     /// The driver can run a small graph's copies as plain ones, and then leaves their nodes empty.
     pub copies_in_graph: Vec<Reported>,
@@ -41,8 +42,6 @@ pub struct Call {
     pub created: Option<sys::Stream>,
     /// What the driver has waited for, which counts only in a call that is a wait.
     pub synchronized: Option<Message>,
-    /// It has loaded a module, and let the host functions go for that.
-    pub has_hurried: bool,
     /// It has freed memory in a way that waits for the device.
     pub has_freed: bool,
     /// The size of the pinned buffer that it allocates, before that was padded.

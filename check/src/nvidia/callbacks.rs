@@ -153,7 +153,12 @@ impl Call {
         });
     }
 
-    unsafe fn resource(&mut self, recorder: &Recorder, id: u32, data: *const c_void) -> Result<(), String> {
+    unsafe fn resource(
+        &mut self,
+        recorder: &'static Recorder,
+        id: u32,
+        data: *const c_void,
+    ) -> Result<(), String> {
         // SAFETY: each arm reads the type that the headers give for its id.
         unsafe {
             match id {
@@ -179,8 +184,7 @@ impl Call {
                 }
                 sys::MODULE_LOADED => {
                     let sys::Module { context, module } = *data.cast();
-                    recorder.pace.hurry();
-                    self.has_hurried = true;
+                    self.loading = Some(recorder.pace.loading());
                     return recorder.modules.patch(&recorder.api, &recorder.target(context)?, module);
                 }
                 sys::MODULE_UNLOADING => {

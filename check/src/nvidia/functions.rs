@@ -122,9 +122,6 @@ impl Call {
                     self.finish(recorder)
                 }
             };
-            if self.has_hurried {
-                recorder.pace.stop_hurrying();
-            }
             *self = Self::default();
             outcome
         }

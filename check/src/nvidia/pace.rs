@@ -40,8 +40,8 @@ struct State {
     time_in_launches: Duration,
     /// How many calls are in progress that may wait for the device. Those spin, and so look like computing.
     waiting: usize,
-    /// Host functions must not be held back before this time.
-    hurry_until: Instant,
+    /// How many calls are in progress that load a module, and when the latest one ended.
+    loading: (usize, Instant),
     signals: Vec<EventKey>,
 }
 
@@ -71,7 +71,8 @@ impl State {
 
     fn may_let_go(&mut self, held_since: Instant) -> bool {
         let is_idle = (self.submitter_rests() || self.waiting > 0) && self.is_quiet();
-        is_idle || held_since.elapsed() >= OLD || self.hurry_until > held_since
+        let has_met_a_load = self.loading.0 > 0 || self.loading.1 > held_since;
+        is_idle || has_met_a_load || held_since.elapsed() >= OLD
     }
 }
 
@@ -101,6 +102,16 @@ impl Drop for Waiting {
     }
 }
 
+/// A call in progress that loads a module. The driver then waits for the whole device, and so for the host functions.
+pub struct Loading(&'static Pace);
+
+impl Drop for Loading {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.0);
+        state.loading = (state.loading.0 - 1, Instant::now());
+    }
+}
+
 impl Pace {
     pub fn new() -> Self {
         let now = Instant::now();
@@ -113,7 +124,7 @@ impl Pace {
             launching: (0, now),
             time_in_launches: Duration::ZERO,
             waiting: 0,
-            hurry_until: now,
+            loading: (0, now),
             signals: Vec::new(),
         }))
     }
@@ -128,6 +139,11 @@ impl Pace {
     pub fn waiting(&'static self) -> Waiting {
         lock(&self.0).waiting += 1;
         Waiting(self)
+    }
+
+    pub fn loading(&'static self) -> Loading {
+        lock(&self.0).loading.0 += 1;
+        Loading(self)
     }
 
     pub fn note(&self, thread: ThreadId, messages: &[Message]) {
@@ -192,16 +208,6 @@ impl Pace {
         }
     }
 
-    /// For a moment at which the driver waits for the whole device, and so for the host functions.
-    pub fn hurry(&self) {
-        lock(&self.0).hurry_until = Instant::now() + QUIET;
-    }
-
-    /// For the end of the call that hurried. Host functions that start later are held back again.
-    pub fn stop_hurrying(&self) {
-        lock(&self.0).hurry_until = Instant::now();
-    }
-
     /// The signals whose host functions have been let go since the last call.
     pub fn take_signals(&self) -> Vec<EventKey> {
         std::mem::take(&mut lock(&self.0).signals)
@@ -259,9 +265,18 @@ mod tests {
     #[test]
     fn loading_a_module_lets_go_of_earlier_host_functions_and_not_of_later_ones() {
         let (earlier, pace) = (Instant::now() - QUIET, computing());
-        pace.hurry();
-        pace.stop_hurrying();
+        drop(pace.loading());
         assert!(lock(&pace.0).may_let_go(earlier));
+        assert!(!lock(&pace.0).may_let_go(Instant::now()));
+    }
+
+    #[test]
+    fn no_host_function_is_held_until_every_thread_has_loaded_its_module() {
+        let pace = computing();
+        let (first, second) = (pace.loading(), pace.loading());
+        drop(first);
+        assert!(lock(&pace.0).may_let_go(Instant::now()));
+        drop(second);
         assert!(!lock(&pace.0).may_let_go(Instant::now()));
     }
 }
