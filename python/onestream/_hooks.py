@@ -1,9 +1,10 @@
 """The package's functions that native code calls. python/src/interpreter/hooks.rs has the same list."""
 
+import gc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _callbacks, _captures, _errors, _native, _scopes
+from . import _callbacks, _captures, _errors, _native, _scopes, _variables
 from ._libraries import table
 from ._libraries.cupy import CUPY
 from ._libraries.torch import PYTORCH
@@ -32,7 +33,9 @@ class Hooks(NamedTuple):
     note_pool_block: Callable[[Stream], None]
     begin_capture: Callable[[Stream], tuple[Graph, Callable[[BaseException | None], None]]]
     is_about_to_enter: Callable[[], bool]
-    values_of_variables: Callable[[], list[object]]
+    describe_caller: Callable[[], tuple[list[object], dict[str, object], set[str]]]
+    kind_of_class: Callable[[type], str]
+    get_referents: Callable[..., list[object]]
     warn_of_generators: Callable[[], None]
     warn_of_threads: Callable[[], None]
     warn_not_entered: Callable[[], None]
@@ -61,7 +64,9 @@ def hand_over() -> None:
             note_pool_block=requests.note_pool_block,
             begin_capture=_captures.begin_capture,
             is_about_to_enter=_scopes.is_about_to_enter,
-            values_of_variables=_scopes.values_of_variables,
+            describe_caller=_variables.describe_caller,
+            kind_of_class=_variables.kind_of_class,
+            get_referents=gc.get_referents,
             warn_of_generators=warnings.warn_of_generators,
             warn_of_threads=warnings.warn_of_threads,
             warn_not_entered=warnings.warn_not_entered,

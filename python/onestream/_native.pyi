@@ -160,7 +160,7 @@ def parallel(device: _Device | None = None) -> AbstractContextManager[Fork]:
     """`with parallel() as fork:` is a block whose branches overlap on the device. Its own work is a branch too.
 
     Each branch starts after the current stream's work so far. However the block ends, that stream then waits for them
-    all. The host never waits. What the caller's variables refer to at the start stays alive until the end.
+    all. The host never waits. The objects that the calling function names at the start stay alive until the end.
     """
 
 @final

@@ -9,9 +9,6 @@ from . import _native
 from ._libraries.table import as_stream
 from ._native import Stream
 
-CO_OPTIMIZED = 1
-"""The flag of a function's code. `inspect` has it too, but is slow to import."""
-
 
 def is_about_to_enter() -> bool:
     """Whether the caller looks `__exit__` up for a scope that it enters next, and not for one that is open."""
@@ -19,19 +16,6 @@ def is_about_to_enter() -> bool:
     if caller is None or caller.f_code.co_name.endswith("enter_context"):
         return True
     return opcode.opname[caller.f_code.co_code[caller.f_lasti]] in ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL")
-
-
-def values_of_variables() -> list[object]:
-    """What the variables of the caller's function or module refer to."""
-    if (caller := sys._getframe().f_back) is None:
-        return []
-    variables = caller.f_locals
-    values = list(variables.values())
-    # Before 3.13 a function's frame keeps this copy, and with it values that the function has since dropped. The three
-    # references are the frame's, this variable's and the argument's, so nobody has the copy from `locals()`.
-    if sys.version_info < (3, 13) and caller.f_code.co_flags & CO_OPTIMIZED and sys.getrefcount(variables) == 3:
-        variables.clear()
-    return values
 
 
 def stream(stream: Any) -> contextlib.AbstractContextManager[Stream | None]:

@@ -4,6 +4,8 @@ import gc
 import sys
 import time
 import weakref
+from collections import deque
+from dataclasses import dataclass
 
 import onestream
 import pytest
@@ -61,6 +63,55 @@ def test_parallel_keeps_the_values_of_variables_until_its_end_and_no_longer():
         del batch
         assert reference() is not None
     assert reference() is None
+
+
+@dataclass(slots=True)
+class Slotted:
+    batch: object
+
+
+def waiting_with(batch):
+    yield batch
+
+
+GLOBALS_QUEUE = []
+
+
+def test_parallel_keeps_what_its_function_names_until_its_end_and_no_longer():
+    values = [Value() for _ in range(7)]
+    references = list(map(weakref.ref, values))
+    dataset = [[number] for number in range(10**4)]
+    trainer, slotted, generator = Value(), Slotted(values.pop()), waiting_with(values.pop())
+    trainer.batch, trainer.queue = values.pop(), deque([(values.pop(), dataset)])
+    trainer.cache, trainer.loader = [{"keys": values.pop()}], Value()
+    trainer.loader.following = values.pop()
+    GLOBALS_QUEUE.append(values.pop())
+    with onestream.parallel("cpu") as fork, fork.branch():
+        trainer.batch = trainer.cache[0]["keys"] = trainer.loader.following = slotted.batch = None
+        trainer.queue.popleft(), GLOBALS_QUEUE.pop(), list(generator)
+        assert [reference() is None for reference in references] == [False] * 7
+    assert [reference() for reference in references] == [None] * 7
+
+
+def test_parallel_calls_none_of_the_programs_code_and_keeps_no_class():
+    calls = []
+
+    class Proxy(list):
+        def __len__(self):
+            return calls.append("len")
+
+        def __getattribute__(self, name):
+            calls.append(name)
+
+        __dict__ = property(lambda _: calls.append("__dict__"))
+
+    proxies, reference = [Proxy([1])], weakref.ref(Proxy)
+    proxies.append(proxies)
+    with onestream.parallel("cpu") as fork, fork.branch():
+        pass
+    del Proxy, proxies
+    gc.collect()
+    assert calls == [] and reference() is None
 
 
 def test_parallel_leaves_the_callers_variables_whole_also_under_a_debugger():

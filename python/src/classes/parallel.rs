@@ -12,18 +12,18 @@ use super::stream::{priority_of, refuse_pickle};
 use crate::interpreter::calls::call;
 use crate::interpreter::errors::Raise;
 use crate::interpreter::held::HeldObject;
-use crate::interpreter::hooks;
+use crate::interpreter::variables;
 
 /// `with parallel() as fork:` is a block whose branches overlap on the device. Its own work is a branch too.
 ///
 /// Each branch starts after the current stream's work so far. However the block ends, that stream then waits for them
-/// all. The host never waits. What the caller's variables refer to at the start stays alive until the end.
+/// all. The host never waits. The objects that the calling function names at the start stay alive until the end.
 #[pyfunction]
 #[pyo3(signature = (device=None))]
 pub fn parallel(py: Python<'_>, device: Argument) -> PyResult<Block> {
     let device = devices::resolve(py, device)?;
     Ok(Block::new(move |py, label| {
-        let variables = hooks::call(py, |hooks| &hooks.values_of_variables, ())?.unbind();
+        let variables = variables::named_by_caller(py)?.into_any().unbind();
         let fork = Arc::new(onestream::Fork::begin(device).raise()?);
         Opened::new(fork.enter_branch(None, label).raise()?.0, || {
             let object = Bound::new(py, Fork { fork: fork.clone(), variables })?;

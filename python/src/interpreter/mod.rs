@@ -10,6 +10,7 @@
 //! 6. `failures`: exceptions on their way through the engine
 //! 7. `errors`: errors as exceptions
 //! 8. `logging`: the engine's warnings, for Python's `logging`
+//! 9. `variables`: the objects that the calling function names
 
 pub mod calls;
 pub mod errors;
@@ -19,3 +20,4 @@ pub mod hooks;
 pub mod interrupts;
 pub mod logging;
 pub mod main_thread;
+pub mod variables;

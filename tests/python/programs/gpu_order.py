@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import itertools
+import types
 import warnings
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import cupy
@@ -123,6 +125,39 @@ def a_branch_reads_what_another_has_just_freed():
                 x = x + 1
     torch.cuda.synchronize()
     assert hosts[:, 0].tolist() == [0, 2, 4, 6]
+
+
+def a_prefetcher_drops_its_batches_from_a_queue_or_an_attribute():
+    hosts = [torch.full((1 << 20,), float(value)).pin_memory() for value in range(6)]
+
+    def upload(value):
+        return hosts[value].cuda(non_blocking=True)
+
+    def step(batch):
+        torch.cuda._sleep(100_000_000)
+        return batch.mean()
+
+    def from_a_queue():
+        queue = deque([upload(0)])
+        for value in range(1, 6):
+            with onestream.parallel() as fork:
+                seen = step(queue.popleft())
+                with fork.branch():
+                    queue.append(upload(value))
+            yield seen
+
+    def from_an_attribute():
+        trainer = types.SimpleNamespace(images=upload(0), labels=upload(0))
+        for value in range(1, 6):
+            with onestream.parallel() as fork:
+                seen = step(trainer.images)
+                with fork.branch():
+                    trainer.images = upload(value)
+                    trainer.labels = upload(value)
+            yield seen
+
+    for loop in from_a_queue(), from_an_attribute():
+        assert torch.stack(list(loop)).tolist() == [0, 1, 2, 3, 4]
 
 
 def branches_work_under_autograd_and_in_a_capture():
