@@ -13,7 +13,8 @@ Importing this loads no driver and no framework.
 # 7. `_captures`: captures in which other libraries take part
 # 8. `_callbacks`: the thread that runs done-callbacks
 # 9. `_lifetime`: the interpreter's main thread, and its exit
-# 10. `_hooks`: the functions that native code calls
+# 10. `_variables`: what `parallel` asks about its caller
+# 11. `_hooks`: the functions that native code calls
 
 import os as _os
 import typing as _typing

@@ -1,4 +1,4 @@
-"""`with onestream.stream(s):` and `with onestream.device(d):`, and what native blocks ask about their caller."""
+"""`with onestream.stream(s):` and `with onestream.device(d):`, and whether a native block is being entered."""
 
 import contextlib
 import opcode
