@@ -30,6 +30,6 @@ def kind_of_class(cls: type) -> str:
     is_code = issubclass(cls, (type, ModuleType, FunctionType, BuiltinFunctionType))
     if is_code or "__dlpack__" in names or not cls.__flags__ & HAVE_GC:
         return "leaf"
-    if names.get("__len__") in _BUILT_IN_LENGTHS:
+    if any(names.get("__len__") is length for length in _BUILT_IN_LENGTHS):
         return "collection"
     return "namespace" if "__dict__" in names else "record"
