@@ -1,6 +1,8 @@
 // A double of the stream symbols in libtorch_cuda.so. Like PyTorch, it restores a stream's identity only
 // through a guard or c10's own setter, and refuses handle 1.
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 namespace {
 struct Held { void *raw; long identity; };
@@ -27,7 +29,33 @@ void setCurrentCUDAStream(CUDAStream stream) {
 }
 }  // namespace c10::cuda
 
+// The layout of PyTorch's observer, and a result that is returned as its std::unique_ptr is.
+namespace at {
+struct RecordFunctionCallback {
+  std::unique_ptr<int> (*start)(const int &);
+  void *end;
+  double sampling_probability;
+  bool scopes[10], needs[3];
+};
+static std::vector<RecordFunctionCallback> observers;
+
+uint64_t addGlobalCallback(RecordFunctionCallback observer) { return observers.push_back(observer), observers.size(); }
+}  // namespace at
+
+namespace torch::autograd {
+static thread_local int pass = -1;
+int get_current_graph_task_id() { return pass; }
+}  // namespace torch::autograd
+
 extern "C" {
+// What autograd does before a node of a backward pass. It returns how many observers of backward nodes alone it called.
+int double_start_node(int pass, void *raw) {
+  torch::autograd::pass = pass, set(raw, 0, 0);
+  int called = 0;
+  for (auto &observer : at::observers) called += observer.scopes[1] && !observer.scopes[0] && !observer.start(pass);
+  return called;
+}
+
 int aoti_torch_get_current_cuda_stream(int32_t device, void **raw) { return *raw = current[device].raw, 0; }
 int torch_set_current_cuda_stream(void *raw, int32_t device) { return set(raw, device, 0); }
 

@@ -30,6 +30,18 @@ impl Torch {
     fn uses(&self, stream: &Stream, identity: usize) {
         self.library.call("double_use", &[stream.raw() as usize, 0, identity]);
     }
+
+    /// Starts a node of a backward pass, and says how many observers were called.
+    fn starts_node(&self, pass: usize, stream: &Stream) -> i32 {
+        self.library.call("double_start_node", &[pass, stream.raw() as usize]) as i32
+    }
+
+    fn own_stream(&self) -> Outcome<Stream> {
+        let (mut raw, non_blocking) = (std::ptr::null_mut(), 1);
+        self.driver.ok("cuStreamCreate", &[&raw mut raw as usize, non_blocking]);
+        // SAFETY: the stream is never destroyed.
+        Ok(unsafe { Stream::from_raw(0, raw) }?)
+    }
 }
 
 cases! {
@@ -46,7 +58,6 @@ cases! {
         detach("torch")?;
         assert_eq!(Stream::new(None)?.scope(|| torch.holds().0)?, 0);
     }
-
 
     fn reads_follow_pytorch_on_every_call() {
         let torch = Torch::attach()?;
@@ -85,6 +96,33 @@ cases! {
         }
         cuda::context(None)?.release_unused()?;
         assert_eq!((torch.driver.count("streams made"), torch.driver.count("live streams")), (1, 1));
+    }
+
+    fn the_nodes_of_a_backward_pass_run_in_turn_and_other_passes_beside_them() {
+        let torch = Torch::attach()?;
+        let [slow, next, apart] = [Stream::new(None)?, Stream::new(None)?, Stream::new(None)?];
+        assert_eq!(torch.starts_node(0, &slow), 0);
+        let _scope = slow.enter()?;
+        let theirs = torch.own_stream()?;
+        assert_eq!(torch.starts_node(1, &slow), 1);
+        let gate = Gate::hold(&slow)?;
+        for (pass, stream) in [(2, &apart), (1, &theirs), (2, &apart), (1, &next)] {
+            torch.starts_node(pass, stream);
+        }
+        apart.synchronize()?;
+        assert!(!theirs.query()? && !next.query()?);
+        drop(gate);
+        next.synchronize()?;
+    }
+
+    fn a_backward_pass_on_pytorchs_own_streams_keeps_its_overlap() {
+        let torch = Torch::attach()?;
+        let _scope = Stream::new(None)?.enter()?;
+        let (slow, next) = (torch.own_stream()?, torch.own_stream()?);
+        assert_eq!(torch.starts_node(1, &slow), 1);
+        let _gate = Gate::hold(&slow)?;
+        torch.starts_node(1, &next);
+        next.synchronize()?;
     }
 
     fn what_it_cannot_do_is_an_error_that_changes_nothing() {

@@ -30,10 +30,12 @@
 //! 11. `set`: the setters
 //! 12. `frame`: a task's scopes
 //! 13. `attach`: attaching, detaching and reporting
-//! 14. `pytorch`: the one framework that is built in
+//! 14. `autograd`: the order of PyTorch's backward pass
+//! 15. `pytorch`: the one framework that is built in
 
 pub(crate) mod attach;
 mod attached;
+mod autograd;
 mod choice;
 pub(crate) mod frame;
 pub(crate) mod framework;

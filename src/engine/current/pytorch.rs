@@ -7,10 +7,12 @@ use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::attach;
+use super::autograd::Autograd;
 use super::framework::{Framework, Traits};
+use super::{attach, attached};
 use crate::backend::HostWork;
 use crate::backend::names::{Device, Name};
+use crate::engine::devices::DeviceState;
 use crate::engine::plugins;
 use crate::engine::streams::{Owner, Stream};
 use crate::error::{Error, ErrorKind, Result};
@@ -30,6 +32,7 @@ struct PyTorch {
     /// Its first stream call starts a context on the thread's device, so that call must be steered.
     warmed: AtomicBool,
     identities: Option<Identities>,
+    autograd: Option<Autograd>,
 }
 
 /// A `c10::cuda::CUDAStream`: a device, and the id by which a `torch.Stream` compares.
@@ -123,9 +126,16 @@ pub(crate) fn attach() -> Result<()> {
             identities: libraries::function(&library, c"_ZN3c104cuda20getCurrentCUDAStreamEa")
                 .zip(libraries::function(&library, c"_ZN3c104cuda20setCurrentCUDAStreamENS0_10CUDAStreamE"))
                 .map(|(get, set)| Identities { get, set }),
+            autograd: Autograd::find(&library, current_if_attached),
         }
     };
     attach::attach(NAME.to_owned(), Name::parse(backend)?, Box::new(pytorch))
+}
+
+fn current_if_attached(device: &DeviceState) -> Result<Option<usize>> {
+    let frameworks = attached::on(device);
+    let pytorch = frameworks.iter().find(|attached| attached.name == NAME);
+    pytorch.map_or(Ok(None), |pytorch| pytorch.framework.current(device.name()))
 }
 
 #[inline]
@@ -172,12 +182,15 @@ impl PyTorch {
         // SAFETY: the stream is live, and is made immortal once this succeeds; `guard` is a local.
         let status = unsafe { (self.create_guard)(handle(stream), stream.device().index as i32, &mut guard) };
         check(status, "create_cuda_stream_guard")?;
-        self.restore_identity(stream);
+        self.finish_switch(stream);
         Ok(guard as usize)
     }
 
     /// For a stream that has just been made current by its handle.
-    fn restore_identity(&self, stream: &Stream) {
+    fn finish_switch(&self, stream: &Stream) {
+        if let Some(autograd) = &self.autograd {
+            autograd.observe(stream.device().runtime);
+        }
         if let Some(identities) = &self.identities
             && let Some(known) = KNOWN_IDS.get()
             && let Some(&id) = lock(known).get(&stream.info().raw.handle)
@@ -219,7 +232,7 @@ unsafe impl Framework<Stream> for PyTorch {
                     unsafe { set(handle(&stream), stream.device().index as i32) },
                     "set_current_cuda_stream",
                 )
-                .map(|()| self.restore_identity(&stream))
+                .map(|()| self.finish_switch(&stream))
             }
             // A guard that is never deleted is a set, at the cost of its few bytes.
             None => self.guard(&stream).map(drop),

@@ -94,7 +94,7 @@ impl Stream {
         matches!(self.listed().origin, Origin::Default)
     }
 
-    fn is_made_here(&self) -> bool {
+    pub(super) fn is_made_here(&self) -> bool {
         matches!(self.0.origin, Origin::Owned { .. })
     }
 

@@ -182,6 +182,29 @@ def branches_work_under_autograd_and_in_a_capture():
     assert torch.equal(replayed, plain)
 
 
+def backward_reads_a_saved_tensor_before_its_memory_is_reused():
+    ones = torch.ones(1 << 20, device="cuda")
+
+    class Allocating(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, grad: [grad * 7 for _ in range(32)][0])
+
+    def gradient(scope):
+        first, second = ones.clone().requires_grad_(), ones.clone().requires_grad_()
+        # Its backward comes last, on the stream where the saved tensor was made, and needs no gradient of the scope's.
+        sibling = Allocating.apply(second)
+        saved = ones * 3
+        with scope:
+            scaled = first * saved
+        del saved
+        scaled.register_hook(lambda _: torch.cuda._sleep(100_000_000))
+        (scaled + sibling).sum().backward()
+        return first.grad.unique().tolist()
+
+    with onestream.Stream():
+        assert [gradient(onestream.Stream()), gradient(onestream.parallel())] == [[3], [3]]
+
+
 def numbas_waits_cover_its_moved_launches():
     numpy.row_stack = numpy.vstack
     warnings.simplefilter("ignore")
